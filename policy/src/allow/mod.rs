@@ -1,0 +1,1 @@
+//! The functions, operators and types that an agent may name.

@@ -1,0 +1,1 @@
+//! The system catalog as an agent may see it.

@@ -1,0 +1,1 @@
+//! What every statement passes besides the policy: tier, budget, approval and audit.

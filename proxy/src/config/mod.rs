@@ -1,0 +1,1 @@
+//! How rowgate is deployed: `rowgate.toml`.

@@ -1,0 +1,1 @@
+//! Who is calling: the agent from its certificate, the end user from a token.

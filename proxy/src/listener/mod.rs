@@ -1,0 +1,1 @@
+//! The agent plane: from an accepted socket to a logged-in client.

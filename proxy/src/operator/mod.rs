@@ -1,0 +1,1 @@
+//! The operator plane: its API and its console.

@@ -1,0 +1,1 @@
+//! Upstream connections, lent for one transaction at a time.

@@ -1,0 +1,1 @@
+//! What is in force now, and how it is replaced.

@@ -1,0 +1,1 @@
+//! Keys, and DSNs encrypted under them.

@@ -1,0 +1,1 @@
+//! One client's statements, from its frames to Postgres and back.

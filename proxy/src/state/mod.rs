@@ -1,0 +1,1 @@
+//! Tiers, strikes and approvals, as stored.

@@ -1,0 +1,1 @@
+//! Protocol frames, in both directions.

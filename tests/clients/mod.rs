@@ -1,0 +1,1 @@
+//! Real drivers with their default settings.

@@ -1,0 +1,1 @@
+//! Certificates, tokens, upstream logins, reloads and faults.

@@ -1,0 +1,1 @@
+//! Throwaway Postgres servers, proxies and clients.

@@ -1,0 +1,1 @@
+//! Audit, tiers, approvals, the operator plane and fleets.

@@ -1,0 +1,1 @@
+//! Generated statements, with Postgres as the oracle.

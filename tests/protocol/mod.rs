@@ -1,0 +1,1 @@
+//! The wire protocol under transaction pooling.

@@ -1,0 +1,1 @@
+//! The demo, `init`, packaging and the docs.
