@@ -1,8 +1,11 @@
 //! Statements that the proxy answers itself or rebuilds from their parts, and never forwards as written.
 
+mod settings;
+
 use pg_query::NodeEnum;
 
 use crate::Refusal;
+pub use settings::{Setting, readable, readable_names, settable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {

@@ -1,1 +1,10 @@
-//! Protocol frames, in both directions.
+//! The PostgreSQL protocol's frames and messages. Decoding borrows from the buffer and is strict:
+//! every length is capped, text must be UTF-8, and a message may have no bytes left over.
+
+pub mod backend;
+mod frame;
+pub mod frontend;
+mod notice;
+
+pub use frame::{Body, Frame, PROTOCOL, put, put_str, put_value, read_frame};
+pub use notice::{Notice, Severity, error};
