@@ -1,1 +1,5 @@
 //! The tamper-evident record of every decision.
+
+mod settings;
+
+pub use settings::Settings;

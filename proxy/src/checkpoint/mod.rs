@@ -1,1 +1,5 @@
 //! What every statement passes besides the policy: tier, budget, approval and audit.
+
+mod settings;
+
+pub use settings::ApprovalSettings;

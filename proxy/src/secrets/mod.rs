@@ -1,1 +1,5 @@
 //! Keys, and DSNs encrypted under them.
+
+mod settings;
+
+pub use settings::Settings;

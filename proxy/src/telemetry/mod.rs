@@ -1,1 +1,9 @@
-//! Logs, metrics and probes.
+//! Logs and metrics.
+
+mod logs;
+
+pub use logs::Settings;
+
+pub fn init(settings: &Settings) {
+    logs::init(settings);
+}
