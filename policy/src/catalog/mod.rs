@@ -1,13 +1,31 @@
 //! A snapshot of what one database holds. Plain data: the proxy reads it and hands it over.
 
+mod object;
+mod relation;
+
 use std::collections::HashMap;
 
 use serde::Deserialize;
 
+use object::Overloads;
+pub use object::{Cast, Function, Operator, Type};
+pub use relation::{Column, ForeignKey, Relation, RelationKind};
+
 pub type Oid = u32;
 
-/// Every relation of every schema, system ones included.
+/// Whatever has a lower oid came with Postgres.
+pub const FIRST_USER_OID: Oid = 16384;
+
+/// Send it as one simple query. Its only row holds the text for [`Catalog::from_json`].
+pub const SNAPSHOT_QUERY: &str = include_str!("snapshot.sql");
+
+/// Send it as one simple query. Its only row holds a text that changes whenever the snapshot would.
+/// Read it before the snapshot, so that a migration between the two is noticed next time.
+pub const VERSION_QUERY: &str = include_str!("version.sql");
+
+/// Every relation, type, function and operator of every schema, system ones included.
 #[derive(Debug, Default, Deserialize)]
+#[serde(default)]
 pub struct Catalog {
     /// As `server_version_num`.
     pub server_version: u32,
@@ -16,88 +34,51 @@ pub struct Catalog {
     pub user: String,
     /// The login's own `search_path`, as the setting's text.
     pub default_search_path: String,
+    pub schemas: Vec<String>,
+    pub casts: Vec<Cast>,
     relations: Vec<Relation>,
+    types: Overloads<Type>,
+    functions: Overloads<Function>,
+    operators: Overloads<Operator>,
     #[serde(skip)]
     by_name: HashMap<String, HashMap<String, usize>>,
     #[serde(skip)]
     by_oid: HashMap<Oid, usize>,
 }
 
-#[derive(Debug, Deserialize)]
-pub struct Relation {
-    pub oid: Oid,
-    pub schema: String,
-    pub name: String,
-    pub kind: RelationKind,
-    /// Live user columns, in order.
-    pub columns: Vec<Column>,
-    /// What it is a partition or an inheritance child of.
-    pub parents: Vec<Oid>,
-    /// Its own partitions and inheritance children.
-    pub children: Vec<Oid>,
-    /// The relations that a view or materialized view reads directly.
-    pub reads: Vec<Oid>,
-    /// Empty when there is none, or when it is deferrable.
-    pub primary_key: Vec<String>,
-    /// The columns of each valid unique index that is neither partial nor on expressions.
-    pub unique_keys: Vec<Vec<String>>,
-    pub foreign_keys: Vec<ForeignKey>,
-    /// Whether it has row security of its own switched on.
-    pub row_security: bool,
-    pub comment: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum RelationKind {
-    #[serde(rename = "r")]
-    Table,
-    #[serde(rename = "p")]
-    Partitioned,
-    #[serde(rename = "f")]
-    Foreign,
-    #[serde(rename = "v")]
-    View,
-    #[serde(rename = "m")]
-    MaterializedView,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct Column {
-    pub name: String,
-    pub number: i16,
-    /// The declared type as SQL, with its modifier, qualified unless it is in `pg_catalog`.
-    pub type_sql: String,
-    /// The type under any domains.
-    pub base_type: Oid,
-    /// The base type as SQL with no modifier, so that a cast to it never cuts a value.
-    pub base_type_sql: String,
-    /// The base type's `typcategory`: `A` for arrays, `E` for enums, `S` for strings and so on.
-    pub category: char,
-    pub is_domain: bool,
-    /// The column's collation as qualified SQL, when it is not its type's default.
-    pub collation: Option<String>,
-    pub not_null: bool,
-    pub comment: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct ForeignKey {
-    pub name: String,
-    pub columns: Vec<String>,
-    pub parent: Oid,
-    pub parent_columns: Vec<String>,
-}
-
 impl Catalog {
+    /// Any key may be left out, so a test can describe just the objects that it needs.
     pub fn from_json(json: &str) -> Result<Self, serde_json::Error> {
         let mut catalog: Self = serde_json::from_str(json)?;
-        for (index, relation) in catalog.relations.iter().enumerate() {
+        catalog.types.index(|t| (&t.name, Some(t.oid)));
+        catalog.functions.index(|function| (&function.name, Some(function.oid)));
+        catalog.operators.index(|operator| (&operator.name, None));
+
+        let mut children: HashMap<Oid, Vec<Oid>> = HashMap::new();
+        for relation in &catalog.relations {
+            for parent in &relation.parents {
+                children.entry(*parent).or_default().push(relation.oid);
+            }
+        }
+        for (index, relation) in catalog.relations.iter_mut().enumerate() {
             catalog.by_name.entry(relation.schema.clone()).or_default().insert(relation.name.clone(), index);
             catalog.by_oid.insert(relation.oid, index);
+            relation.children = children.remove(&relation.oid).unwrap_or_default();
+            relation.name_keys();
+            for column in &mut relation.columns {
+                let declared = catalog.types.by_oid(column.type_oid);
+                let under = std::iter::successors(declared, |t| catalog.types.by_oid(t.domain_over?));
+                let Some(base) = under.last() else { continue };
+                column.is_domain = base.oid != column.type_oid;
+                column.base_type = base.oid;
+                column.base_type_sql.clone_from(&base.sql);
+                column.category = base.category;
+            }
         }
         Ok(catalog)
     }
 
+    /// In order of schema and name.
     pub fn relations(&self) -> impl Iterator<Item = &Relation> {
         self.relations.iter()
     }
@@ -114,19 +95,38 @@ impl Catalog {
     pub fn relation_by_oid(&self, oid: Oid) -> Option<&Relation> {
         self.relations.get(*self.by_oid.get(&oid)?)
     }
-}
 
-impl Relation {
-    pub fn column(&self, name: &str) -> Option<&Column> {
-        self.columns.iter().find(|column| column.name == name)
+    pub fn types(&self) -> impl Iterator<Item = &Type> {
+        self.types.all.iter()
     }
 
-    /// The qualified name, quoted where SQL needs it.
-    pub fn qualified(&self) -> String {
-        format!("{}.{}", crate::sql::identifier(&self.schema), crate::sql::identifier(&self.name))
+    pub fn type_in(&self, schema: &str, name: &str) -> Option<&Type> {
+        self.types.named(name).find(|found| found.schema == schema)
     }
 
-    pub fn is_view(&self) -> bool {
-        matches!(self.kind, RelationKind::View | RelationKind::MaterializedView)
+    pub fn type_by_oid(&self, oid: Oid) -> Option<&Type> {
+        self.types.by_oid(oid)
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.functions.all.iter()
+    }
+
+    /// Every overload, in every schema.
+    pub fn functions_named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Function> + Clone + use<'a> {
+        self.functions.named(name)
+    }
+
+    pub fn function_by_oid(&self, oid: Oid) -> Option<&Function> {
+        self.functions.by_oid(oid)
+    }
+
+    pub fn operators(&self) -> impl Iterator<Item = &Operator> {
+        self.operators.all.iter()
+    }
+
+    /// Every overload, in every schema.
+    pub fn operators_named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Operator> + Clone + use<'a> {
+        self.operators.named(name)
     }
 }
