@@ -1,0 +1,36 @@
+# Each target installs what it needs, and says so. See scripts/setup.sh.
+
+# Postgres cannot run as root, so root's cache must lie where another user can read it.
+export ROWGATE_CACHE ?= $(if $(filter 0,$(shell id -u)),/var/cache/rowgate,$(HOME)/.cache/rowgate)
+export PATH := $(PATH):/usr/sbin:$(ROWGATE_CACHE)/postgres-18/bin
+
+VENV := $(ROWGATE_CACHE)/venv/bin
+sources = $(shell git ls-files $(1))
+
+.PHONY: build demo setup test test-pg18 lint
+
+build: ## Build target/release/rowgate
+	@scripts/setup.sh build
+	cargo build --locked --release
+
+demo: ## Run the proxy in front of a throwaway shop, until Ctrl-C; ARGS=--once exits instead
+	@scripts/setup.sh demo
+	cargo run --locked -- demo $(ARGS)
+
+setup: ## Install what the tests need
+	@scripts/setup.sh test
+
+test: setup ## Run every test; ARGS=NAME runs those that match
+	cargo test --locked --workspace $(ARGS)
+
+test-pg18: setup ## Run the integration suite on PostgreSQL 18
+	ROWGATE_TEST_PG_BIN=$(ROWGATE_CACHE)/postgres-18/bin cargo test --locked --workspace --test suite $(ARGS)
+
+lint: ## Check formatting, lints and types, in every language
+	@scripts/setup.sh lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(VENV)/ruff check --no-cache
+	$(VENV)/ruff format --no-cache --check $(call sources,'*.py')
+	$(VENV)/mypy --strict --cache-dir target/mypy $(call sources,'*.py' ':!tests')
+	shellcheck .ci/run $(call sources,'*.sh')
