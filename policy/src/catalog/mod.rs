@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use object::Overloads;
 pub use object::{Cast, Function, Operator, Type};
-pub use relation::{Column, ForeignKey, Relation, RelationKind};
+pub use relation::{Column, Definition, DefinitionKind, ForeignKey, Relation, RelationKind};
 
 pub type Oid = u32;
 
@@ -36,6 +36,7 @@ pub struct Catalog {
     pub default_search_path: String,
     pub schemas: Vec<String>,
     pub casts: Vec<Cast>,
+    pub definitions: Vec<Definition>,
     relations: Vec<Relation>,
     types: Overloads<Type>,
     functions: Overloads<Function>,

@@ -1,4 +1,4 @@
-//! Tables and views.
+//! Tables and views, and what is defined on them.
 
 use serde::Deserialize;
 
@@ -11,6 +11,7 @@ pub struct Relation {
     pub schema: String,
     pub name: String,
     pub kind: RelationKind,
+    pub owner: Oid,
     /// Live user columns, in order.
     pub columns: Vec<Column>,
     /// What it is a partition or an inheritance child of.
@@ -81,6 +82,33 @@ pub struct ForeignKey {
     pub columns: Vec<String>,
     pub parent: Oid,
     pub parent_columns: Vec<String>,
+}
+
+/// Something whose name or text can spell out the names of relations and columns.
+#[derive(Debug, Deserialize)]
+pub struct Definition {
+    pub kind: DefinitionKind,
+    pub oid: Oid,
+    /// The relation or domain that it belongs to; 0 for a sequence.
+    pub owner: Oid,
+    /// A default's column.
+    pub column: i16,
+    /// The relations, indexes and sequences that it mentions, each with a column's number or 0.
+    pub uses: Vec<(Oid, i16)>,
+    /// The types that it mentions, other than built-in ones.
+    pub types: Vec<Oid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DefinitionKind {
+    Sequence,
+    Index,
+    Constraint,
+    DomainConstraint,
+    Default,
+    View,
+    PartitionKey,
 }
 
 impl Relation {

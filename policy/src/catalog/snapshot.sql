@@ -13,7 +13,7 @@ SELECT json_build_object(
 
   'relations', ARRAY(SELECT to_json(r) FROM (
     SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind AS kind,
-      c.relrowsecurity AS row_security,
+      c.relrowsecurity AS row_security, c.relowner::int8 AS owner,
       ARRAY(SELECT to_json(a) FROM (
         SELECT attname AS name, attnum AS number, atttypid::int8 AS type_oid,
           format_type(atttypid, atttypmod) AS type_sql, attnotnull AS not_null,
@@ -54,6 +54,31 @@ SELECT json_build_object(
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm') AND c.relpersistence <> 't'
     ORDER BY n.nspname, c.relname) r),
+
+  'definitions', ARRAY(SELECT to_json(r) FROM (
+    SELECT o.kind, o.oid::int8, o.owner::int8, o.column,
+      o.uses || ARRAY(
+        SELECT json_build_array(d.refobjid::int8, d.refobjsubid) FROM pg_depend d
+        WHERE d.classid = o.class AND d.objid = o.oid AND d.refclassid = 'pg_class'::regclass
+          AND d.deptype <> 'P' AND o.kind <> 'partition_key') AS uses,
+      ARRAY(SELECT d.refobjid::int8 FROM pg_depend d
+        WHERE d.classid = o.class AND d.objid = o.oid AND d.refclassid = 'pg_type'::regclass
+          AND o.kind <> 'partition_key') AS types
+    FROM (
+      SELECT 'sequence', 'pg_class'::regclass, seqrelid, 0::oid, 0, '{}'::json[] FROM pg_sequence
+      UNION ALL SELECT 'index', 'pg_class'::regclass, indexrelid, indrelid, 0,
+        ARRAY(SELECT json_build_array(indrelid::int8, i) FROM unnest(indkey) i) FROM pg_index
+      UNION ALL SELECT CASE contypid WHEN 0 THEN 'constraint' ELSE 'domain_constraint' END,
+        'pg_constraint'::regclass, oid, greatest(conrelid, contypid), 0,
+        CASE conindid WHEN 0 THEN '{}' ELSE ARRAY[json_build_array(conindid::int8, 0)] END FROM pg_constraint
+      UNION ALL SELECT 'default', 'pg_attrdef'::regclass, oid, adrelid, adnum, '{}' FROM pg_attrdef
+      UNION ALL SELECT 'view', 'pg_rewrite'::regclass, oid, ev_class, 0, '{}' FROM pg_rewrite WHERE ev_type = '1'
+      UNION ALL SELECT 'partition_key', 'pg_class'::regclass, partrelid, partrelid, 0,
+        ARRAY(SELECT json_build_array(objid::int8, objsubid) FROM pg_depend
+          WHERE classid = 'pg_class'::regclass AND objid = partrelid AND refobjid = partrelid)
+        FROM pg_partitioned_table
+    ) o (kind, class, oid, owner, "column", uses)
+    WHERE o.oid >= 16384) r),
 
   'types', ARRAY(SELECT to_json(r) FROM (
     SELECT t.oid::int8, n.nspname AS schema, t.typname AS name, format_type(t.oid, -1) AS sql,
