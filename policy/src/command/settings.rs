@@ -1,5 +1,14 @@
 //! The one list of settings that a client may set or read.
 
+use crate::{Code, Refusal};
+
+/// Carries an end user's token. It can be set, but not read.
+pub const TOKEN: &str = "rowgate.token";
+/// The audit id of the previous statement.
+pub const AUDIT_ID: &str = "rowgate.audit_id";
+/// The relations that the previous statement reached, as a JSON array.
+pub const RELATIONS: &str = "rowgate.relations";
+
 /// A setting that a client may change for itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Setting {
@@ -87,4 +96,13 @@ pub fn readable_names() -> impl Iterator<Item = &'static str> {
 /// Finds Postgres's spelling of a setting that a client may read. Names ignore case.
 pub fn readable(name: &str) -> Option<&'static str> {
     readable_names().find(|known| known.eq_ignore_ascii_case(name))
+}
+
+/// Finds a setting for SHOW, which also knows the proxy's own.
+pub fn shown(name: &str) -> Result<&'static str, Refusal> {
+    let own = || [AUDIT_ID, RELATIONS].into_iter().find(|own| own.eq_ignore_ascii_case(name));
+    readable(name).or_else(own).ok_or_else(|| {
+        let message = format!("the setting \"{name}\" cannot be read; SHOW ALL lists those that can");
+        Refusal::new(Code::SETTING_NOT_ALLOWED, message)
+    })
 }
