@@ -1,1 +1,77 @@
-//! The agent plane: from an accepted socket to a logged-in client.
+//! The agents' port: it accepts sockets, learns who is on each, and starts its session.
+
+mod handshake;
+mod lobby;
+mod login;
+mod startup;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+use handshake::{Handshake, Outcome};
+pub use lobby::capacity;
+use lobby::{Lobby, Seat};
+pub use login::{Login, Request};
+
+use crate::runtime::Runtime;
+use crate::session;
+
+const BACKLOG: u32 = 4096;
+
+pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    lobby::raise_file_limit();
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket
+        .bind(address)
+        .and_then(|()| socket.listen(BACKLOG))
+        .with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Never returns. It goes on while the proxy drains, since cancel requests come in on new sockets.
+pub async fn accept(listener: TcpListener, runtime: Arc<Runtime>) {
+    let lobby = Arc::new(Lobby::default());
+    let most_waiting = capacity(&runtime.generation().config).waiting;
+    let mut is_failing = false;
+    for id in 0.. {
+        lobby.make_room(most_waiting).await;
+        match listener.accept().await {
+            Ok((socket, address)) => {
+                is_failing = false;
+                tokio::spawn(serve(socket, address, lobby.enter(id), runtime.clone()));
+            }
+            // Most likely there are no file descriptors left. The client waits in the kernel's queue.
+            Err(error) => {
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!(%error, "cannot accept connections for now");
+                }
+                lobby.turn_out_oldest();
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}
+
+async fn serve(socket: TcpStream, address: SocketAddr, mut seat: Seat, runtime: Arc<Runtime>) {
+    let handshake = Handshake { runtime: &runtime, address };
+    let limit = runtime.generation().config.login_timeout.0;
+    let outcome = tokio::select! {
+        outcome = tokio::time::timeout(limit, handshake.run(socket)) => outcome.unwrap_or_else(|late| Err(late.into())),
+        () = seat.turned_out() => Err(std::io::Error::other("too many clients are logging in")),
+    };
+    match outcome {
+        // A task of its own, so that an idle client does not keep the handshake's memory.
+        Ok(Outcome::Session(stream, login)) => drop(tokio::spawn(session::run(stream, login, runtime))),
+        Ok(Outcome::Http(..)) => {}
+        Ok(Outcome::Cancel { socket, process, secret }) => {
+            runtime.cancels.cancel(process, &secret).await;
+            drop(socket);
+        }
+        Ok(Outcome::Refused) => {}
+        Err(error) => tracing::debug!(%address, %error, "a client left before logging in"),
+    }
+}

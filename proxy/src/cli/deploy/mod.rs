@@ -1,14 +1,29 @@
 //! Commands that run the proxy and give it certificates.
 
+mod cert;
+mod serve;
+
 use std::process::ExitCode;
+
+pub use cert::dsn;
+pub use serve::Server;
 
 use super::Options;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Run the proxy
+    Serve,
+    /// Issue and revoke certificates
+    Cert(cert::Arguments),
+}
 
 impl Command {
-    pub async fn run(self, _options: &Options) -> anyhow::Result<ExitCode> {
-        match self {}
+    pub async fn run(self, options: &Options) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve => Server::start(&options.config).await?.run().await,
+            Self::Cert(arguments) => arguments.run(options)?,
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }

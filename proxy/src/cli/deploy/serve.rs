@@ -1,0 +1,64 @@
+//! `rowgate serve`.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::config::Config;
+use crate::runtime::{Runtime, Stamps};
+use crate::{listener, telemetry};
+
+/// A proxy that is accepting connections.
+pub struct Server {
+    pub address: SocketAddr,
+    runtime: Arc<Runtime>,
+    loaded: Stamps,
+    hangup: Signal,
+    stop: [Signal; 2],
+}
+
+impl Server {
+    /// Binds its ports only once the policy and every catalog are loaded.
+    pub async fn start(path: &Path) -> anyhow::Result<Self> {
+        let hangup = signal(SignalKind::hangup())?;
+        let config = Config::load(path)?;
+        anyhow::ensure!(
+            config.tls.is_some(),
+            "{} has no [tls] section; give it `cert`, `key` and `client_ca`, which `rowgate cert init` makes",
+            path.display()
+        );
+        telemetry::init(&config.log);
+        let (loaded, listen) = (Stamps::of(config.files()), config.listen);
+        let policy = config.load_policy()?;
+        let runtime = Runtime::start(config, policy).await?;
+        let stop = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        crate::runtime::pending::serve(runtime.clone()).await?;
+        let socket = listener::bind(listen)?;
+        let address = socket.local_addr()?;
+        tokio::spawn(listener::accept(socket, runtime.clone()));
+        tracing::info!(%address, "listening on {address}");
+        Ok(Self { address, runtime, loaded, hangup, stop })
+    }
+
+    /// Serves until SIGTERM or Ctrl-C, and then drains. A second signal cuts the draining short.
+    pub async fn run(self) {
+        let Self { runtime, loaded, mut hangup, stop: [mut terminate, mut interrupt], .. } = self;
+        let mut stopped = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        let on_hangup = async {
+            while hangup.recv().await.is_some() {
+                let _ = runtime.reload().await;
+            }
+        };
+        let until_drained = async {
+            stopped().await;
+            tracing::info!(connections = runtime.connections.count(), "draining");
+            runtime.drain(stopped()).await;
+        };
+        tokio::select! {
+            _ = async { tokio::join!(runtime.watch_files(loaded), runtime.watch_expiry(), on_hangup) } => {}
+            () = until_drained => {}
+        }
+    }
+}
