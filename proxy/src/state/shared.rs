@@ -1,0 +1,133 @@
+//! The state in Postgres, for a fleet.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use tokio::sync::{Mutex, Notify};
+use tokio_postgres::Client;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::step::{CONFLICT, Row, Step, Value};
+use crate::upstream::Target;
+
+/// How long the database may take before its connection is given up.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// No policy can grant this schema. The timeouts free the locks of a replica that is cut off.
+const SESSION: &str = "SET search_path = rowgate_state; SET synchronous_commit = on;
+    SET default_transaction_isolation = 'read committed'; SET default_transaction_read_only = off;
+    SET statement_timeout = '5s'; SET idle_in_transaction_session_timeout = '2s'";
+
+pub struct Shared {
+    target: Arc<Target>,
+    client: Mutex<Option<Client>>,
+    changed: Option<Arc<Notify>>,
+}
+
+impl Shared {
+    pub async fn open(target: Target) -> Result<Self> {
+        let store = Self { target: Arc::new(target), client: Mutex::new(None), changed: None };
+        let client = patiently(async {
+            let mut client = store.connect().await?;
+            create_tables(&mut client).await.map_err(plain)?;
+            Ok(client)
+        });
+        *store.client.lock().await = Some(client.await?);
+        Ok(store)
+    }
+
+    pub fn follower(&self) -> Self {
+        Self { target: self.target.clone(), client: Mutex::new(None), changed: Some(Arc::default()) }
+    }
+
+    pub async fn changed(&self) {
+        match &self.changed {
+            Some(changed) => changed.notified().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub async fn run(&self, steps: Vec<Step>) -> Result<Vec<Row>> {
+        patiently(async {
+            let mut slot = self.client.lock().await;
+            // The client is put back only after a success, so none is reused in an unknown state.
+            let mut client = match slot.take().filter(|client| !client.is_closed()) {
+                Some(client) => client,
+                None => self.connect().await?,
+            };
+            let rows = transact(&mut client, &steps).await?;
+            *slot = Some(client);
+            Ok(rows)
+        })
+        .await
+    }
+
+    async fn connect(&self) -> Result<Client> {
+        let (client, mut notifications) = self.target.listener().await?;
+        client.batch_execute(SESSION).await.map_err(plain)?;
+        if let Some(changed) = self.changed.clone() {
+            client.batch_execute("LISTEN rowgate_state").await.map_err(plain)?;
+            tokio::spawn(async move {
+                while notifications.recv().await.is_some() {
+                    changed.notify_one();
+                }
+                // The connection has ended, and a new one is wanted at once.
+                changed.notify_one();
+            });
+        }
+        Ok(client)
+    }
+}
+
+async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| anyhow!("the state database did not answer in {}s", PATIENCE.as_secs());
+    tokio::time::timeout(PATIENCE, work).await.map_err(late)?
+}
+
+/// Leaves out an error's detail, which can quote a row.
+fn plain(error: tokio_postgres::Error) -> anyhow::Error {
+    match error.as_db_error() {
+        Some(error) => anyhow!("the state database says: {}", error.message()),
+        None => error.into(),
+    }
+}
+
+async fn create_tables(client: &mut Client) -> Result<(), tokio_postgres::Error> {
+    let transaction = client.transaction().await?;
+    // Replicas often start together.
+    transaction.batch_execute("SELECT pg_advisory_xact_lock(hashtext('rowgate_state'))").await?;
+    let found = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'rowgate_state'),
+        EXISTS (SELECT FROM pg_tables WHERE schemaname = 'rowgate_state' AND tablename = 'meta')";
+    let found = transaction.query_one(found, &[]).await?;
+    if !found.try_get::<_, bool>(0)? {
+        transaction.batch_execute("CREATE SCHEMA rowgate_state").await?;
+    }
+    if !found.try_get::<_, bool>(1)? {
+        transaction.batch_execute(super::SCHEMA).await?;
+    }
+    transaction.commit().await
+}
+
+async fn transact(client: &mut Client, steps: &[Step]) -> Result<Vec<Row>> {
+    let transaction = client.transaction().await.map_err(plain)?;
+    let mut rows = Vec::new();
+    for step in steps {
+        let values = step.values.iter().map(|value| match value {
+            Value::Text(text) => (text as &(dyn ToSql + Sync), Type::TEXT),
+            Value::Int(number) => (number as _, Type::INT8),
+        });
+        let values: Vec<_> = values.collect();
+        rows = transaction.query_typed(step.sql, &values).await.map_err(plain)?;
+        ensure!(!step.required || !rows.is_empty(), CONFLICT);
+        if step.announced {
+            transaction.batch_execute("NOTIFY rowgate_state").await.map_err(plain)?;
+        }
+    }
+    transaction.commit().await.map_err(plain)?;
+    let convert = |row: &tokio_postgres::Row| {
+        let column = |index| row.try_get(index).map(Value::Text).or_else(|_| row.try_get(index).map(Value::Int));
+        Ok(Row::new((0..row.len()).map(column).collect::<Result<_, _>>()?))
+    };
+    rows.iter().map(convert).collect()
+}
