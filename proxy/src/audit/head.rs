@@ -34,14 +34,17 @@ impl Head {
             text => text?,
         };
         let mut words = text.split(' ').skip(2);
-        let mut link = || Some(Link { seq: words.next()?.parse().ok()?, mac: words.next()?.as_bytes().try_into().ok()? });
+        let mut link = || {
+            Some(Link { seq: words.next()?.parse().ok()?, mac: words.next()?.as_bytes().try_into().ok()? })
+        };
         let head = link().zip(link()).map(|(start, end)| Self { start, end });
         Ok(head.filter(|head| head.render(key) == text))
     }
 
     /// The text has a fixed length and is overwritten in place, which works on a full disk too.
     pub fn write(&self, state: &Path, key: &Keyed) -> io::Result<File> {
-        let file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path(state))?;
+        let file =
+            OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path(state))?;
         let text = self.render(key);
         file.lock()?;
         file.write_all_at(text.as_bytes(), 0)?;

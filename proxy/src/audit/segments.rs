@@ -24,7 +24,8 @@ pub fn list(state: &Path) -> io::Result<Vec<Segment>> {
     let mut segments = Vec::new();
     for entry in entries {
         let path = entry?.path();
-        let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix("audit-")?.strip_suffix(".jsonl"));
+        let number =
+            path.file_name().and_then(|name| name.to_str()?.strip_prefix("audit-")?.strip_suffix(".jsonl"));
         if let Some(first) = number.and_then(|number| number.parse().ok()) {
             segments.push(Segment { first, path });
         }

@@ -60,7 +60,9 @@ impl Trail {
         let mut recovery = Recovery::default();
         let (head, link, segment, file) = match settings.output {
             // What reached the reader before a crash is unknown, so each run is a chain of its own.
-            Output::Stdout => (Head::EMPTY, Link::START, None, io::stdout().as_fd().try_clone_to_owned()?.into()),
+            Output::Stdout => {
+                (Head::EMPTY, Link::START, None, io::stdout().as_fd().try_clone_to_owned()?.into())
+            }
             Output::Files => {
                 let (head, link, segment) = recover(state, &key, &mut recovery)?;
                 let file = segment.append()?;

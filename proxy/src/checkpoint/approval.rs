@@ -85,7 +85,8 @@ impl Pass {
         let mac = checkpoint.fingerprint_key.mac(b"approval", request.identity(&self.source).as_bytes());
         let fingerprint = std::str::from_utf8(&mac)?;
         let id = request.ticket.id.to_string();
-        let subject = Subject { agent: self.agent.clone(), end_user: request.principal.end_user.map(Into::into) };
+        let subject =
+            Subject { agent: self.agent.clone(), end_user: request.principal.end_user.map(Into::into) };
         let note = |event, approval: &str| {
             let noted = checkpoint.event(event, |record| {
                 record.field("agent", &subject.agent).optional("end_user", subject.end_user.as_ref());
@@ -96,7 +97,7 @@ impl Pass {
         if let Some(claimed) = checkpoint.store.claim_approval(fingerprint).await? {
             return Ok(note("approval_used", &claimed));
         }
-        let settings = checkpoint.approvals.load_full();
+        let settings = &checkpoint.approvals;
         let new = NewApproval {
             id: &id,
             fingerprint,
@@ -107,7 +108,8 @@ impl Pass {
             sealed: &checkpoint.approval_key.seal(&id, &serde_json::to_vec(&request.statement())?)?,
         };
         let Some(approval) = checkpoint.store.request_approval(&new, MOST_PENDING).await? else {
-            let message = format!("{MOST_PENDING} of your requests are waiting for an operator; wait for those first");
+            let message =
+                format!("{MOST_PENDING} of your requests are waiting for an operator; wait for those first");
             return Ok(Err(Refusal::new(APPROVAL_LIMIT, message)));
         };
         if approval.id == id {
@@ -124,7 +126,10 @@ impl Pass {
 
 fn refusal(Approval { id, status, expires_at, .. }: &Approval) -> Refusal {
     if *status == Status::Denied {
-        return Refusal::new(APPROVAL_DENIED, format!("an operator denied request {id}; do not retry this statement"));
+        return Refusal::new(
+            APPROVAL_DENIED,
+            format!("an operator denied request {id}; do not retry this statement"),
+        );
     }
     let message = format!(
         "this write needs an operator's approval, and request {id} is waiting until {expires_at}; once it is \
@@ -143,7 +148,6 @@ impl Checkpoint {
 
     /// `None` if the request is not pending.
     pub async fn decide_approval(&self, id: &str, yes: bool, by: &str) -> Result<Option<Approval>> {
-        let lifetime = self.approvals.load().expire.0;
-        self.store.decide_approval(id, yes, by, lifetime).await
+        self.store.decide_approval(id, yes, by, self.approvals.expire.0).await
     }
 }

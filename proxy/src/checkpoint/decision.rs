@@ -31,12 +31,16 @@ pub struct Decision<'a> {
 #[derive(Clone, Copy)]
 pub enum Outcome<'a> {
     /// Rows returned, or rows written.
-    Answered { rows: u64 },
+    Answered {
+        rows: u64,
+    },
     /// Rows must leave before their number is known. Another decision with the same ticket follows.
     Streaming,
     Refused(&'a Refusal),
     /// Postgres raised an error.
-    Failed { sqlstate: &'a str },
+    Failed {
+        sqlstate: &'a str,
+    },
     /// The end of a transaction that wrote.
     Committed,
     RolledBack,

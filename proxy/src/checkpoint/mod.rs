@@ -54,7 +54,7 @@ pub struct Checkpoint {
     approval_key: Key,
     fingerprint_key: Keyed,
     mask_key: String,
-    approvals: arc_swap::ArcSwap<ApprovalSettings>,
+    approvals: ApprovalSettings,
     /// Rendered audit fields, by approved statement.
     statements: quick_cache::sync::Cache<u64, Arc<[u8]>>,
     /// The text of the policy last loaded, and its version.
@@ -87,7 +87,7 @@ impl Checkpoint {
             folder: config.state.clone(),
             ids: Ids::new()?,
             audit_key,
-            approvals: arc_swap::ArcSwap::from_pointee(config.approvals.clone()),
+            approvals: config.approvals.clone(),
             statements: quick_cache::sync::Cache::new(8192),
             policy: Mutex::default(),
             failed_logins: budget::Window::new(Duration::from_secs(60)),
@@ -132,11 +132,6 @@ impl Checkpoint {
             return version;
         }
         policies::version(&self.audit_key, &policy.document.text)
-    }
-
-    /// Takes new `[approvals]` settings, after a reload.
-    pub fn reconfigure(&self, config: &Config) {
-        self.approvals.store(Arc::new(config.approvals.clone()));
     }
 
     /// `agent` is a name from a verified certificate, never one that the client merely typed.
@@ -215,7 +210,10 @@ impl Checkpoint {
 }
 
 fn audit_unavailable() -> Refusal {
-    Refusal::new(AUDIT_UNAVAILABLE, "the audit trail cannot be written, so nothing is answered; try again later")
+    Refusal::new(
+        AUDIT_UNAVAILABLE,
+        "the audit trail cannot be written, so nothing is answered; try again later",
+    )
 }
 
 fn state_unavailable() -> Refusal {
@@ -230,7 +228,9 @@ async fn lock_folder(folder: &Path) -> Result<File> {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
-            Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {}", path.display())),
+            Err(TryLockError::Error(error)) => {
+                return Err(error).context(format!("cannot lock {}", path.display()));
+            }
         }
     }
     bail!("another rowgate is using the state folder {}; each replica needs its own", folder.display())

@@ -32,7 +32,11 @@ impl Charge {
         let (attempted, receiver) = oneshot::channel();
         tokio::spawn(async move {
             let Err(error) = self.store(&checkpoint).await else { return };
-            tracing::error!(agent = self.subject.agent, error = format!("{error:#}"), "cannot store an offence");
+            tracing::error!(
+                agent = self.subject.agent,
+                error = format!("{error:#}"),
+                "cannot store an offence"
+            );
             let standing = checkpoint.standings.of(&self.subject.agent);
             let waiting = standing.unsaved.fetch_add(1, Relaxed);
             drop(attempted);

@@ -49,7 +49,8 @@ impl Checkpoint {
     pub fn enter(self: &Arc<Self>, caller: Caller, agent: &Agent) -> Result<Pass, Refusal> {
         let standing = self.standings.of(caller.agent);
         let most = agent.budget.connections.unwrap_or(u32::MAX);
-        if standing.connections.try_update(Relaxed, Relaxed, |open| (open < most).then(|| open + 1)).is_err() {
+        if standing.connections.try_update(Relaxed, Relaxed, |open| (open < most).then(|| open + 1)).is_err()
+        {
             let message = format!("this agent may have {most} connections at once; close one, or reuse it");
             return Err(Refusal::new(CONNECTION_BUDGET, message));
         }
@@ -140,12 +141,15 @@ impl Pass {
                 self.meters.refused(&self.checkpoint.traffic, refusal.code);
                 if let Some(offence) = refusal.offence {
                     let subject = offender(&self.agent, decision.agent, decision.end_user);
-                    let charge = Charge { id: ticket.id, subject, offence, rules: decision.policy.quarantine };
+                    let charge =
+                        Charge { id: ticket.id, subject, offence, rules: decision.policy.quarantine };
                     self.charges.push((offence, charge.press(self.checkpoint.clone())));
                 }
             }
             Outcome::Failed { .. } => self.meters.failed(&self.checkpoint.traffic),
-            Outcome::Unknown => tracing::warn!(id = %ticket.id, agent = self.agent, "a write's outcome is unknown"),
+            Outcome::Unknown => {
+                tracing::warn!(id = %ticket.id, agent = self.agent, "a write's outcome is unknown")
+            }
             Outcome::Streaming | Outcome::Committed | Outcome::RolledBack => {}
         }
         let (agent, source, verdict) = (&self.agent, &self.source, outcome.verdict());
@@ -190,5 +194,8 @@ impl Drop for Pass {
 }
 
 fn spent(code: Code, limit: u64, unit: &str, wait: Duration) -> Refusal {
-    Refusal::new(code, format!("this agent has used its {limit} {unit}; try again in {}s", wait.as_secs() + 1))
+    Refusal::new(
+        code,
+        format!("this agent has used its {limit} {unit}; try again in {}s", wait.as_secs() + 1),
+    )
 }

@@ -22,7 +22,9 @@ pub fn millis(span: Duration) -> u64 {
 
 pub fn start(checkpoint: &Arc<Checkpoint>, state_timeout: Duration) {
     if let Some(follower) = checkpoint.store.follower() {
-        checkpoint.fresh_until.store(millis(checkpoint.opened.elapsed().saturating_add(state_timeout)), Relaxed);
+        checkpoint
+            .fresh_until
+            .store(millis(checkpoint.opened.elapsed().saturating_add(state_timeout)), Relaxed);
         tokio::spawn(follow(Arc::downgrade(checkpoint), follower, state_timeout));
     }
     tokio::spawn(seal(Arc::downgrade(checkpoint)));
@@ -37,7 +39,9 @@ async fn follow(checkpoint: Weak<Checkpoint>, follower: Store, state_timeout: Du
         let refreshed = checkpoint.standings.refresh(&follower).await;
         match &refreshed {
             Ok(()) if !reachable => tracing::info!("the shared state can be reached again"),
-            Err(error) if reachable => tracing::error!(error = format!("{error:#}"), "cannot reach the shared state"),
+            Err(error) if reachable => {
+                tracing::error!(error = format!("{error:#}"), "cannot reach the shared state")
+            }
             _ => {}
         }
         reachable = refreshed.is_ok();
@@ -76,7 +80,8 @@ async fn sweep(checkpoint: Weak<Checkpoint>) {
         sleep(SWEEP).await;
         let Some(checkpoint) = checkpoint.upgrade() else { return };
         let count = checkpoint.unrecorded_logins.swap(0, Relaxed);
-        if count > 0 && checkpoint.event("logins_failed", |record| _ = record.field("count", &count)).is_err() {
+        if count > 0 && checkpoint.event("logins_failed", |record| _ = record.field("count", &count)).is_err()
+        {
             checkpoint.unrecorded_logins.fetch_add(count, Relaxed);
         }
         if let Err(error) = checkpoint.store.expire_approvals().await {

@@ -18,7 +18,8 @@ pub fn announce(url: String, approval: &Approval) {
     let id = approval.id.clone();
     // `text` is what chat services show. It holds nothing that an agent or an end user chose.
     let text = format!("A write is waiting for approval: rowgate approval show {id}");
-    let body = json!({ "v": 1, "event": "approval_requested", "text": text, "approval": approval }).to_string();
+    let body =
+        json!({ "v": 1, "event": "approval_requested", "text": text, "approval": approval }).to_string();
     tokio::spawn(async move {
         for attempt in 1..=ATTEMPTS {
             let (url, body, turn) = (url.clone(), body.clone(), SENDERS.acquire().await);

@@ -64,7 +64,7 @@ impl Config {
         let settings = self.sources.get(source).with_context(|| format!("there is no source `{source}`"))?;
         let place = settings.place(lane);
         let text = match place.secret {
-            Some(name) => crate::runtime::pending::lookup(self, name).await.map(Some),
+            Some(name) => crate::secrets::lookup(self, name).await.map(Some),
             None => place.read(self),
         };
         let target =

@@ -4,7 +4,6 @@ mod access;
 mod catalog;
 mod connections;
 mod generation;
-pub mod pending;
 mod reload;
 mod source;
 
@@ -23,10 +22,10 @@ pub use generation::{Generation, load_guards};
 pub use reload::Stamps;
 pub use source::Source;
 
+use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::listener::Login;
 use crate::session::Cancels;
-use pending::Checkpoint;
 
 const SHUTTING_DOWN: Code = Code::new("shutting_down", "57P01");
 const TOO_MANY_CONNECTIONS: Code = Code::new("too_many_connections", "53300");

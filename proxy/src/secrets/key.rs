@@ -18,8 +18,10 @@ impl Key {
 
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').trim();
-        let bytes = Zeroizing::new(hex::decode(text).or_else(|_| BASE64_STANDARD.decode(text)).unwrap_or_default());
-        Self::from_bytes(&bytes).context("a key is 32 bytes in base64 or hex; make one with `openssl rand -base64 32`")
+        let bytes =
+            Zeroizing::new(hex::decode(text).or_else(|_| BASE64_STANDARD.decode(text)).unwrap_or_default());
+        Self::from_bytes(&bytes)
+            .context("a key is 32 bytes in base64 or hex; make one with `openssl rand -base64 32`")
     }
 
     fn from_bytes(bytes: &[u8]) -> Option<Self> {
@@ -46,7 +48,8 @@ impl Key {
         let damaged = || anyhow!("`{label}` cannot be decrypted: it was altered, or the key is another");
         let mut bytes = Zeroizing::new(BASE64_STANDARD.decode(sealed).map_err(|_| damaged())?);
         let (body, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>().ok_or_else(damaged)?;
-        let opened = self.cipher()?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(label), body);
+        let opened =
+            self.cipher()?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(label), body);
         let length = opened.map_err(|_| damaged())?.len();
         bytes.truncate(length);
         Ok(bytes)

@@ -14,8 +14,7 @@ const VARIABLE: &str = "ROWGATE_MASTER_KEY";
 /// The key that the operator supplies, if any.
 pub fn supplied(config: &Config) -> Result<Option<Key>> {
     if let Some(path) = &config.secrets.master_key_file {
-        let path = config.resolve(path);
-        let key = std::fs::read_to_string(&path).map_err(Into::into).and_then(|text| Key::parse(&text));
+        let key = crate::tls::pem::read_text(path).and_then(|text| Key::parse(&text));
         return key.map(Some).with_context(|| format!("cannot read the master key in {}", path.display()));
     }
     let text = std::env::var_os(VARIABLE);
@@ -66,7 +65,9 @@ impl<'a> Generated<'a> {
 
     pub async fn erase(&self) -> Result<()> {
         match self.store {
-            Store::Shared(_) => self.store.run([step("DELETE FROM meta WHERE name = 'master_key'")]).await.map(drop),
+            Store::Shared(_) => {
+                self.store.run([step("DELETE FROM meta WHERE name = 'master_key'")]).await.map(drop)
+            }
             Store::Embedded(_) => match std::fs::remove_file(self.path()) {
                 Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
                 _ => Ok(()),

@@ -39,7 +39,8 @@ impl<'a> Vault<'a> {
         if witness.is_none() && supplied.is_none() {
             generated.make().await?;
         }
-        let fits = |key: &Key| witness.as_ref().is_none_or(|wrapped| key.unwrap_key(WITNESS, wrapped).is_ok());
+        let fits =
+            |key: &Key| witness.as_ref().is_none_or(|wrapped| key.unwrap_key(WITNESS, wrapped).is_ok());
         let master_is_supplied = supplied.is_some();
         let (master, successor) = match (supplied, generated.read().await?.filter(fits)) {
             (Some(supplied), _) if fits(&supplied) => (supplied, None),
@@ -74,11 +75,13 @@ impl<'a> Vault<'a> {
     }
 
     pub async fn secret(&self, name: &str) -> Result<SecretString> {
-        let select = "SELECT scope, sealed, wrapped FROM secrets JOIN data_keys ON data_keys.name = 'scope:' || scope
+        let select =
+            "SELECT scope, sealed, wrapped FROM secrets JOIN data_keys ON data_keys.name = 'scope:' || scope
             WHERE secrets.name = $1";
         let row = self.store.run([step(select).bind(name)]).await?.pop();
-        let mut row =
-            row.with_context(|| format!("there is no secret `{name}`; store it with `rowgate secret set {name}`"))?;
+        let mut row = row.with_context(|| {
+            format!("there is no secret `{name}`; store it with `rowgate secret set {name}`")
+        })?;
         let (scope, sealed, wrapped) = (row.text()?, row.text()?, row.text()?);
         let plain = self.master.unwrap_key(&key_name(&scope), &wrapped)?.unseal(name, &sealed)?;
         Ok(std::str::from_utf8(&plain)?.into())
@@ -95,15 +98,18 @@ impl<'a> Vault<'a> {
     }
 
     pub async fn secrets(&self) -> Result<Vec<Secret>> {
-        let rows = self.store.run([step("SELECT name, scope, changed_at FROM secrets ORDER BY name")]).await?;
-        let read = |mut row: Row| Ok(Secret { name: row.text()?, scope: row.text()?, changed_at: row.text()? });
+        let rows =
+            self.store.run([step("SELECT name, scope, changed_at FROM secrets ORDER BY name")]).await?;
+        let read =
+            |mut row: Row| Ok(Secret { name: row.text()?, scope: row.text()?, changed_at: row.text()? });
         rows.into_iter().map(read).collect()
     }
 
     /// Gives a new data key to the scope with this name or this secret, or else to every scope.
     pub async fn rotate(&self, only: Option<&str>) -> Result<BTreeSet<String>> {
         let chosen = |secret: &Secret| only.is_none_or(|name| name == secret.name || name == secret.scope);
-        let scopes: BTreeSet<_> = self.secrets().await?.into_iter().filter(chosen).map(|secret| secret.scope).collect();
+        let scopes: BTreeSet<_> =
+            self.secrets().await?.into_iter().filter(chosen).map(|secret| secret.scope).collect();
         if let Some(name) = only {
             ensure!(!scopes.is_empty(), "there is no secret or scope `{name}`");
         }
@@ -118,7 +124,8 @@ impl<'a> Vault<'a> {
         let wrapped = self.wrapped(&key).await?;
         let (old, new) = (self.master.unwrap_key(&key, &wrapped)?, Key::generate()?);
         let mut steps = vec![swap_key(&key, &wrapped, &self.master.wrap(&key, &new)?)];
-        let rows = self.store.run([step("SELECT name, sealed FROM secrets WHERE scope = $1").bind(scope)]).await?;
+        let rows =
+            self.store.run([step("SELECT name, sealed FROM secrets WHERE scope = $1").bind(scope)]).await?;
         // A secret that is added or changed meanwhile would be left under a key that is gone.
         let unchanged = "SELECT count(*) FROM secrets WHERE scope = $1 HAVING count(*) = $2";
         steps.push(step(unchanged).bind(scope).int(rows.len().try_into()?).required());
@@ -136,7 +143,11 @@ impl<'a> Vault<'a> {
         let mut steps = Vec::new();
         for mut row in self.store.run([step("SELECT name, wrapped FROM data_keys ORDER BY name")]).await? {
             let (name, wrapped) = (row.text()?, row.text()?);
-            steps.push(swap_key(&name, &wrapped, &master.wrap(&name, &self.master.unwrap_key(&name, &wrapped)?)?));
+            steps.push(swap_key(
+                &name,
+                &wrapped,
+                &master.wrap(&name, &self.master.unwrap_key(&name, &wrapped)?)?,
+            ));
         }
         let unchanged = "SELECT count(*) FROM data_keys HAVING count(*) = $1";
         steps.push(step(unchanged).int(steps.len().try_into()?).required());

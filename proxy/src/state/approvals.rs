@@ -96,7 +96,13 @@ impl Store {
     }
 
     /// Decides a pending request and erases its statement. `None` if it is not pending.
-    pub async fn decide_approval(&self, id: &str, yes: bool, by: &str, lifetime: Duration) -> Result<Option<Approval>> {
+    pub async fn decide_approval(
+        &self,
+        id: &str,
+        yes: bool,
+        by: &str,
+        lifetime: Duration,
+    ) -> Result<Option<Approval>> {
         let decide = concat!(
             "UPDATE approvals SET status = $2, decided_by = $3, expires_at = $4, sealed = ''
             WHERE id = $1 AND status = 'pending' AND expires_at > $5 RETURNING ",

@@ -34,9 +34,9 @@ impl Store {
     pub async fn open(config: &Config) -> Result<Self> {
         make_folder(&config.state)?;
         let store = match config.state_target()? {
-            Some(target) => {
-                Self::Shared(shared::Shared::open(target).await.context("cannot open the state at `state_url`")?)
-            }
+            Some(target) => Self::Shared(
+                shared::Shared::open(target).await.context("cannot open the state at `state_url`")?,
+            ),
             None => {
                 let path = config.state.join("state.db");
                 let opened = embedded::Embedded::open(&path);
@@ -44,7 +44,10 @@ impl Store {
             }
         };
         let format = store.meta("format").await?.unwrap_or_default();
-        ensure!(format == FORMAT, "the state has format {format}, and this rowgate reads only format {FORMAT}");
+        ensure!(
+            format == FORMAT,
+            "the state has format {format}, and this rowgate reads only format {FORMAT}"
+        );
         Ok(store)
     }
 
@@ -89,7 +92,8 @@ pub fn make_folder(path: &Path) -> Result<()> {
 
 /// Times are stored as milliseconds since 1970.
 fn millis(time: SystemTime) -> i64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(i64::MAX))
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis().try_into().unwrap_or(i64::MAX))
 }
 
 fn now() -> i64 {

@@ -9,7 +9,7 @@ use tokio_postgres::Client;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::step::{CONFLICT, Row, Step, Value};
-use crate::upstream::Target;
+use crate::upstream::{Target, described};
 
 /// How long the database may take before its connection is given up.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ impl Shared {
         let store = Self { target: Arc::new(target), client: Mutex::new(None), changed: None };
         let client = patiently(async {
             let mut client = store.connect().await?;
-            create_tables(&mut client).await.map_err(plain)?;
+            create_tables(&mut client).await.map_err(described)?;
             Ok(client)
         });
         *store.client.lock().await = Some(client.await?);
@@ -65,9 +65,9 @@ impl Shared {
 
     async fn connect(&self) -> Result<Client> {
         let (client, mut notifications) = self.target.listener().await?;
-        client.batch_execute(SESSION).await.map_err(plain)?;
+        client.batch_execute(SESSION).await.map_err(described)?;
         if let Some(changed) = self.changed.clone() {
-            client.batch_execute("LISTEN rowgate_state").await.map_err(plain)?;
+            client.batch_execute("LISTEN rowgate_state").await.map_err(described)?;
             tokio::spawn(async move {
                 while notifications.recv().await.is_some() {
                     changed.notify_one();
@@ -83,14 +83,6 @@ impl Shared {
 async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| anyhow!("the state database did not answer in {}s", PATIENCE.as_secs());
     tokio::time::timeout(PATIENCE, work).await.map_err(late)?
-}
-
-/// Leaves out an error's detail, which can quote a row.
-fn plain(error: tokio_postgres::Error) -> anyhow::Error {
-    match error.as_db_error() {
-        Some(error) => anyhow!("the state database says: {}", error.message()),
-        None => error.into(),
-    }
 }
 
 async fn create_tables(client: &mut Client) -> Result<(), tokio_postgres::Error> {
@@ -110,7 +102,7 @@ async fn create_tables(client: &mut Client) -> Result<(), tokio_postgres::Error>
 }
 
 async fn transact(client: &mut Client, steps: &[Step]) -> Result<Vec<Row>> {
-    let transaction = client.transaction().await.map_err(plain)?;
+    let transaction = client.transaction().await.map_err(described)?;
     let mut rows = Vec::new();
     for step in steps {
         let values = step.values.iter().map(|value| match value {
@@ -118,15 +110,16 @@ async fn transact(client: &mut Client, steps: &[Step]) -> Result<Vec<Row>> {
             Value::Int(number) => (number as _, Type::INT8),
         });
         let values: Vec<_> = values.collect();
-        rows = transaction.query_typed(step.sql, &values).await.map_err(plain)?;
+        rows = transaction.query_typed(step.sql, &values).await.map_err(described)?;
         ensure!(!step.required || !rows.is_empty(), CONFLICT);
         if step.announced {
-            transaction.batch_execute("NOTIFY rowgate_state").await.map_err(plain)?;
+            transaction.batch_execute("NOTIFY rowgate_state").await.map_err(described)?;
         }
     }
-    transaction.commit().await.map_err(plain)?;
+    transaction.commit().await.map_err(described)?;
     let convert = |row: &tokio_postgres::Row| {
-        let column = |index| row.try_get(index).map(Value::Text).or_else(|_| row.try_get(index).map(Value::Int));
+        let column =
+            |index| row.try_get(index).map(Value::Text).or_else(|_| row.try_get(index).map(Value::Int));
         Ok(Row::new((0..row.len()).map(column).collect::<Result<_, _>>()?))
     };
     rows.iter().map(convert).collect()

@@ -82,7 +82,8 @@ impl Store {
 
     /// Each agent's strikes within the window.
     pub async fn strikes(&self) -> Result<Vec<(String, i64)>> {
-        let count = step("SELECT agent, count(*) FROM strikes WHERE expires_at > $1 GROUP BY agent").int(now());
+        let count =
+            step("SELECT agent, count(*) FROM strikes WHERE expires_at > $1 GROUP BY agent").int(now());
         self.run([count]).await?.into_iter().map(|mut row| Ok((row.text()?, row.int()?))).collect()
     }
 }

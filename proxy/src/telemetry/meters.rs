@@ -17,7 +17,9 @@ static EXPORTER: OnceLock<PrometheusHandle> = OnceLock::new();
 
 pub(super) fn init() {
     // Only the first call in a process takes effect.
-    let Ok(exporter) = PrometheusBuilder::new().set_buckets(&SECONDS).and_then(PrometheusBuilder::install_recorder) else {
+    let Ok(exporter) =
+        PrometheusBuilder::new().set_buckets(&SECONDS).and_then(PrometheusBuilder::install_recorder)
+    else {
         return;
     };
     let exporter = EXPORTER.get_or_init(|| exporter);
@@ -59,9 +61,7 @@ impl Meters {
     pub fn new(source: &str, lane: Lane) -> Self {
         let lane = if lane == Lane::Write { "write" } else { "read" };
         let labels = [("source", source.to_owned()), ("lane", lane.to_owned())];
-        let statements = |verdict: &'static str| {
-            counter!("rowgate_statements_total", "source" => source.to_owned(), "lane" => lane, "verdict" => verdict)
-        };
+        let statements = |verdict: &'static str| counter!("rowgate_statements_total", "source" => source.to_owned(), "lane" => lane, "verdict" => verdict);
         let connections = metrics::gauge!("rowgate_connections", &labels);
         connections.increment(1);
         Self {

@@ -34,7 +34,7 @@ impl Server {
         let policy = config.load_policy()?;
         let runtime = Runtime::start(config, policy).await?;
         let stop = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        crate::runtime::pending::serve(runtime.clone()).await?;
+        crate::operator::serve(runtime.clone()).await?;
         let socket = listener::bind(listen)?;
         let address = socket.local_addr()?;
         tokio::spawn(listener::accept(socket, runtime.clone()));
