@@ -1,1 +1,4 @@
-//! The demo, `init`, packaging and the docs.
+//! Getting started: the demo, `init`, the examples and the manual's samples.
+
+mod demo;
+mod init;
