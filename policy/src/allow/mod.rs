@@ -161,10 +161,7 @@ impl<'a> Scope<'a> {
     /// `None` if making a value of the type could run or look up something that is not allowed.
     fn relation_in(&self, outer: &Type) -> Option<Option<Oid>> {
         let mut relation = None;
-        let mut parts = vec![outer.oid];
-        let mut next = 0;
-        while let Some(oid) = parts.get(next) {
-            let part = self.catalog.type_by_oid(*oid)?;
+        for part in self.catalog.type_and_parts(outer.oid) {
             let casts = self.catalog.casts.iter().filter(|cast| {
                 part.oid >= FIRST_USER_OID && (cast.target == part.oid || cast.source == part.oid)
             });
@@ -177,12 +174,6 @@ impl<'a> Scope<'a> {
             {
                 return None;
             }
-            for inner in &part.parts {
-                if !parts.contains(inner) {
-                    parts.push(*inner);
-                }
-            }
-            next += 1;
         }
         Some(relation)
     }

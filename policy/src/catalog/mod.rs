@@ -109,6 +109,21 @@ impl Catalog {
         self.types.by_oid(oid)
     }
 
+    /// A type and all that it is made of, at any depth, each once.
+    pub fn type_and_parts(&self, oid: Oid) -> Vec<&Type> {
+        let mut all: Vec<&Type> = self.type_by_oid(oid).into_iter().collect();
+        let mut next = 0;
+        while let Some(&outer) = all.get(next) {
+            for part in outer.parts.iter().filter_map(|oid| self.type_by_oid(*oid)) {
+                if !all.iter().any(|known| known.oid == part.oid) {
+                    all.push(part);
+                }
+            }
+            next += 1;
+        }
+        all
+    }
+
     pub fn functions(&self) -> impl Iterator<Item = &Function> {
         self.functions.all.iter()
     }

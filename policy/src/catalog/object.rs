@@ -39,6 +39,7 @@ pub struct Function {
     pub aggregate: bool,
     pub result: Oid,
     pub returns_set: bool,
+    pub volatile: bool,
     /// Compiled code, which only a superuser can install.
     pub native: bool,
     /// It implements an operator, a cast, an index comparison, an aggregate's step or a type's I/O.

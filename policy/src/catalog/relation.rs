@@ -73,6 +73,8 @@ pub struct Column {
     /// The column's collation as qualified SQL, when it is not its type's default.
     pub collation: Option<String>,
     pub not_null: bool,
+    /// Computed from other columns. An identity column is not.
+    pub generated: bool,
     pub comment: Option<String>,
 }
 

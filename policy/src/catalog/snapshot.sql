@@ -16,7 +16,7 @@ SELECT json_build_object(
       c.relrowsecurity AS row_security, c.relowner::int8 AS owner,
       ARRAY(SELECT to_json(a) FROM (
         SELECT attname AS name, attnum AS number, atttypid::int8 AS type_oid,
-          format_type(atttypid, atttypmod) AS type_sql, attnotnull AS not_null,
+          format_type(atttypid, atttypmod) AS type_sql, attnotnull AS not_null, attgenerated <> '' AS generated,
           CASE WHEN attcollation NOT IN (0, 100) OR atttypid = 19 OR atttypid > 9999 THEN (
             SELECT format('%s.%I', l.collnamespace::regnamespace, l.collname)
             FROM pg_collation l, pg_type t
@@ -109,7 +109,7 @@ SELECT json_build_object(
     SELECT p.oid::int8, n.nspname AS schema, p.proname AS name, p.proargtypes::oid[]::int8[] AS arguments,
       p.pronargdefaults AS defaults, p.provariadic <> 0 AS variadic, p.prokind = 'a' AS aggregate,
       p.prorettype::int8 AS result, p.proretset AS returns_set,
-      p.prolang IN (12, 13) AS native,
+      p.prolang IN (12, 13) AS native, p.provolatile = 'v' AS volatile,
       p.oid IN (
         SELECT oprcode::oid FROM pg_operator UNION ALL SELECT castfunc FROM pg_cast
         UNION ALL SELECT amproc FROM pg_amproc
