@@ -12,6 +12,7 @@ use rowgate_policy::source::Document;
 use rowgate_policy::{Lane, Policy, Problem, SourceOptions};
 
 pub use model::{Config, Issuer, Operator, Source};
+pub use urls::without_passwords;
 
 use crate::tls::{self, pem};
 

@@ -89,7 +89,7 @@ impl Config {
 
 /// Blanks out whatever may be a password, keeping every byte's position and the file's syntax, so that
 /// an error can show the line that it is about.
-pub(super) fn without_passwords(text: &str) -> String {
+pub fn without_passwords(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for line in text.split_inclusive('\n') {
         let login = line.find("://").and_then(|start| Some(start..line.rfind('@')?));

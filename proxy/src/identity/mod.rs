@@ -30,6 +30,11 @@ impl VerifiedAgent {
         Ok(Self { name, peer: Some(peer) })
     }
 
+    /// The agent of a proxy that serves only the process that started it.
+    pub fn local(name: &str) -> Self {
+        Self { name: name.into(), peer: None }
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -10,7 +10,7 @@ use crate::identity::{EndUser, VerifiedAgent};
 use crate::runtime::{Access, Admission, Lifeline, Runtime};
 
 /// The password of a pool that sends a token in each transaction.
-const NO_TOKEN: &str = "-";
+pub const NO_TOKEN: &str = "-";
 
 /// A client that has been let in.
 pub struct Login {
@@ -38,6 +38,15 @@ impl Request {
     pub fn new(runtime: &Runtime, agent: Arc<VerifiedAgent>, database: &str) -> Result<Self, Refusal> {
         let (source, lane) =
             database.strip_suffix(WRITE_SUFFIX).map_or((database, Lane::Read), |name| (name, Lane::Write));
+        Self::on_lane(runtime, agent, source, lane)
+    }
+
+    pub fn on_lane(
+        runtime: &Runtime,
+        agent: Arc<VerifiedAgent>,
+        source: &str,
+        lane: Lane,
+    ) -> Result<Self, Refusal> {
         let access = runtime.generation().access(&agent, source, lane)?;
         Ok(Self { agent, source: source.into(), lane, access })
     }

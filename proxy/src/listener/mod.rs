@@ -15,10 +15,10 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use handshake::{Handshake, Outcome};
 pub use lobby::capacity;
 use lobby::{Lobby, Seat};
-pub use login::{Login, Request};
+pub use login::{Login, NO_TOKEN, Request};
 
 use crate::runtime::Runtime;
-use crate::session;
+use crate::{mcp, session};
 
 const BACKLOG: u32 = 4096;
 
@@ -66,7 +66,9 @@ async fn serve(socket: TcpStream, address: SocketAddr, mut seat: Seat, runtime: 
     match outcome {
         // A task of its own, so that an idle client does not keep the handshake's memory.
         Ok(Outcome::Session(stream, login)) => drop(tokio::spawn(session::run(stream, login, runtime))),
-        Ok(Outcome::Http(..)) => {}
+        Ok(Outcome::Http(stream, peer)) => {
+            drop(tokio::spawn(mcp::serve_http(stream, peer, address, runtime, seat)))
+        }
         Ok(Outcome::Cancel { socket, process, secret }) => {
             runtime.cancels.cancel(process, &secret).await;
             drop(socket);

@@ -81,6 +81,17 @@ impl Target {
         }
     }
 
+    /// Logs in and nothing more, as any client would.
+    pub async fn open(&self) -> Result<Stream, ConnectError> {
+        let log_in = |stream, key| async move {
+            Ok((
+                Connection::log_in(stream, &self.route, key, &[("client_encoding", "UTF8")]).await?.stream,
+                false,
+            ))
+        };
+        self.first_host(log_in).await
+    }
+
     /// Logs in and out, to see that [`Self::connect`] works.
     pub async fn check(&self) -> Result<(), ConnectError> {
         let mut stream = self.connect(&[]).await?.stream;

@@ -133,6 +133,11 @@ impl Target {
         self
     }
 
+    pub fn with_database(mut self, database: String) -> Self {
+        self.route.database = database;
+        self
+    }
+
     pub fn user(&self) -> &str {
         &self.route.user
     }

@@ -1,6 +1,7 @@
 //! Commands that run the proxy and give it certificates.
 
 mod cert;
+mod mcp;
 mod serve;
 
 use std::process::ExitCode;
@@ -16,6 +17,8 @@ pub enum Command {
     Serve,
     /// Issue and revoke certificates
     Cert(cert::Arguments),
+    /// Serve a database to an MCP host over standard input and output
+    Mcp(mcp::Arguments),
 }
 
 impl Command {
@@ -23,6 +26,7 @@ impl Command {
         match self {
             Self::Serve => Server::start(&options.config).await?.run().await,
             Self::Cert(arguments) => arguments.run(options)?,
+            Self::Mcp(arguments) => arguments.run().await?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -8,7 +8,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::Config;
 use crate::runtime::{Runtime, Stamps};
-use crate::{listener, telemetry};
+use crate::{listener, operator, telemetry};
 
 /// A proxy that is accepting connections.
 pub struct Server {
@@ -16,7 +16,21 @@ pub struct Server {
     runtime: Arc<Runtime>,
     loaded: Stamps,
     hangup: Signal,
-    stop: [Signal; 2],
+    stop: Stop,
+}
+
+/// SIGTERM and Ctrl-C.
+pub struct Stop([Signal; 2]);
+
+impl Stop {
+    pub fn listen() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub async fn requested(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    }
 }
 
 impl Server {
@@ -33,8 +47,8 @@ impl Server {
         let (loaded, listen) = (Stamps::of(config.files()), config.listen);
         let policy = config.load_policy()?;
         let runtime = Runtime::start(config, policy).await?;
-        let stop = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        crate::operator::serve(runtime.clone()).await?;
+        let stop = Stop::listen()?;
+        operator::serve(runtime.clone()).await?;
         let socket = listener::bind(listen)?;
         let address = socket.local_addr()?;
         tokio::spawn(listener::accept(socket, runtime.clone()));
@@ -44,17 +58,16 @@ impl Server {
 
     /// Serves until SIGTERM or Ctrl-C, and then drains. A second signal cuts the draining short.
     pub async fn run(self) {
-        let Self { runtime, loaded, mut hangup, stop: [mut terminate, mut interrupt], .. } = self;
-        let mut stopped = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        let Self { runtime, loaded, mut hangup, mut stop, .. } = self;
         let on_hangup = async {
             while hangup.recv().await.is_some() {
                 let _ = runtime.reload().await;
             }
         };
         let until_drained = async {
-            stopped().await;
+            stop.requested().await;
             tracing::info!(connections = runtime.connections.count(), "draining");
-            runtime.drain(stopped()).await;
+            runtime.drain(stop.requested()).await;
         };
         tokio::select! {
             _ = async { tokio::join!(runtime.watch_files(loaded), runtime.watch_expiry(), on_hangup) } => {}

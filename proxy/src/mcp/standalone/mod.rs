@@ -1,0 +1,109 @@
+//! A whole proxy inside `rowgate mcp`, made from a database's URL alone.
+
+mod grant;
+
+use std::collections::HashSet;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use rowgate_policy::Policy;
+use rowgate_policy::sql::identifier;
+use tempfile::TempDir;
+use tokio_postgres::Client;
+
+pub use grant::Grant;
+
+use super::Door;
+use super::door::Caller;
+use crate::config::{Config, Problems, Source};
+use crate::identity::VerifiedAgent;
+use crate::runtime::{Runtime, read_catalog};
+use crate::upstream::{Target, described};
+
+const AGENT: &str = "mcp";
+const SOURCE: &str = "database";
+/// Built into Postgres: it reads every table, writes none, and is bound by row security.
+const READER: &str = "pg_read_all_data";
+
+pub struct Standalone {
+    pub door: Door,
+    pub runtime: Arc<Runtime>,
+    /// What is not as the user might expect, for the user and the model.
+    pub notes: Vec<String>,
+    _temporary_state: Option<TempDir>,
+}
+
+impl Standalone {
+    /// Without `state`, the audit trail lasts only as long as this does.
+    pub async fn start(url: &str, grant: &Grant, state: Option<PathBuf>) -> anyhow::Result<Self> {
+        let client = Target::parse(url, Path::new("")).context("bad database URL")?.client().await?;
+        let db_role = step_down(&client).await?;
+        let catalog = read_catalog(&client).await?;
+        let readable = oids(
+            &client,
+            "has_any_column_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')",
+        )
+        .await?;
+        let (policy, mut notes) = grant.policy(&catalog, &readable)?;
+        let filtered = oids(&client, "row_security_active(oid)").await?;
+        let filtered =
+            catalog.relations().filter(|table| filtered.contains(&table.oid) && grant.covers(table));
+        notes.extend(grant::naming(
+            &format!(
+                "Row security decides which rows the role {} sees, possibly none, in",
+                identifier(&catalog.user)
+            ),
+            filtered,
+        ));
+
+        let temporary =
+            state.is_none().then(|| tempfile::Builder::new().prefix("rowgate-mcp-").tempdir()).transpose()?;
+        let source = Source {
+            url: Some(url.to_owned().into()),
+            db_role,
+            pool_size: NonZeroU16::MIN.saturating_add(3),
+            ..Source::default()
+        };
+        let config = Config {
+            state: state.or(temporary.as_ref().map(|folder| folder.path().into())).unwrap_or_default(),
+            sources: [(SOURCE.to_owned().into(), source)].into(),
+            ..Config::default()
+        };
+        let runtime =
+            Runtime::start(config, Policy::parse("the generated policy", &policy).map_err(Problems)?).await?;
+        let agent = Arc::new(VerifiedAgent::local(AGENT));
+        let door = Door::Local(Caller {
+            runtime: runtime.clone(),
+            agent,
+            source: SOURCE.into(),
+            token: None,
+            peer: None,
+        });
+        Ok(Self { door, runtime, notes, _temporary_state: temporary })
+    }
+}
+
+/// The URL at hand is often an administrator's. Such a login takes on a role that can only read.
+async fn step_down(client: &Client) -> anyhow::Result<Option<String>> {
+    let sql = "SELECT rolsuper OR rolbypassrls FROM pg_catalog.pg_roles WHERE rolname = current_user";
+    if !client.query_one(sql, &[]).await.map_err(described)?.try_get::<_, bool>(0)? {
+        return Ok(None);
+    }
+    if client.batch_execute(&format!("SET ROLE {READER}")).await.is_err() {
+        bail!(
+            "this login has BYPASSRLS, and rowgate runs nothing as such a role. Let it step down with\n    \
+             GRANT {READER} TO CURRENT_USER;\nor use the URL of a plain login"
+        );
+    }
+    Ok(Some(READER.into()))
+}
+
+async fn oids(client: &Client, condition: &str) -> anyhow::Result<HashSet<u32>> {
+    let sql = format!(
+        "SELECT oid FROM pg_catalog.pg_class WHERE CASE WHEN relkind IN ('r', 'p', 'f', 'v', 'm') THEN {condition} END"
+    );
+    let rows = client.query(&sql, &[]).await.map_err(described)?;
+    Ok(rows.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?)
+}
