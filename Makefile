@@ -7,7 +7,14 @@ export PATH := $(PATH):/usr/sbin:$(ROWGATE_CACHE)/postgres-18/bin
 VENV := $(ROWGATE_CACHE)/venv/bin
 sources = $(shell git ls-files $(1))
 
-.PHONY: build demo setup test test-pg18 lint
+# A binary to use in place of a new release build, as in: make bench BINARY=/usr/local/bin/rowgate
+BINARY ?= $(or $(CARGO_TARGET_DIR),target)/release/rowgate
+RELEASE := $(if $(filter file,$(origin BINARY)),build)
+
+PG_BIN ?= $(ROWGATE_CACHE)/postgres-18/bin
+RIG = --rowgate $(BINARY) --postgres $(PG_BIN)
+
+.PHONY: build demo setup test test-pg18 lint bench bench-quick
 
 build: ## Build target/release/rowgate
 	@scripts/setup.sh build
@@ -32,5 +39,14 @@ lint: ## Check formatting, lints and types, in every language
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(VENV)/ruff check --no-cache
 	$(VENV)/ruff format --no-cache --check $(call sources,'*.py')
-	$(VENV)/mypy --strict --cache-dir target/mypy $(call sources,'*.py' ':!tests')
+	$(VENV)/mypy --strict --cache-dir target/mypy $(call sources,'*.py' ':!tests') tests/bench
 	shellcheck .ci/run $(call sources,'*.sh')
+	$(ROWGATE_CACHE)/biome/bin/biome lint --error-on-warnings $(call sources,'*.js' '*.css')
+	javac -Xlint:all -Werror -d target/java $(call sources,'*.java')
+
+bench: $(RELEASE) ## Measure against PgBouncer, for about 15 minutes; ARGS=--help lists the options
+	@scripts/setup.sh bench
+	PYTHONPATH=tests $(VENV)/python -m bench $(RIG) $(SLICE) $(ARGS)
+
+bench-quick: SLICE = --parts throughput --workloads lookup --modes simple --clients 16
+bench-quick: bench ## Measure the key lookup alone, for about 30 seconds

@@ -87,19 +87,25 @@ install_venv() {
   cp tests/requirements.txt "$cache/venv/"
 }
 
-install_postgres_18() {
-  local folder=$cache/postgres-18 wanted=(postgresql=18 pgvector)
-  [ -e "$folder/share/extension/vector.control" ] && return 0
-  say "installing PostgreSQL 18 and pgvector from conda-forge into $folder"
+# install_from_conda_forge FOLDER PACKAGE...
+install_from_conda_forge() {
+  local folder=$cache/$1
+  [ -e "$folder/.complete" ] && return 0
+  say "installing ${*:2} from conda-forge into $folder"
   rm -rf "$folder"
   if has micromamba; then
-    micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "${wanted[@]}"
+    micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "${@:2}"
   else
     need_python
     install_missing
     install_venv
-    "$cache/venv/bin/python" scripts/conda_install.py "$folder" "${wanted[@]}"
+    "$cache/venv/bin/python" scripts/conda_install.py "$folder" "${@:2}"
   fi
+  touch "$folder/.complete"
+}
+
+install_postgres_18() {
+  install_from_conda_forge postgres-18 postgresql=18 pgvector
 }
 
 # Debian's node-pg conflicts with Node.js from other sources, so its files are unpacked, not installed.
@@ -142,9 +148,10 @@ case ${1:-} in
     [ -e "$cache/postgresql.jar" ] || ln -s /usr/share/java/postgresql.jar "$cache/"
     ;;
   bench)
-    need_postgres
+    need_python
     need pgbouncer "PgBouncer (brew install pgbouncer, dnf install pgbouncer)" has pgbouncer
     install_missing
+    install_venv
     install_postgres_18
     ;;
   lint)
@@ -153,6 +160,7 @@ case ${1:-} in
     need_drivers
     install_missing
     install_venv
+    install_from_conda_forge biome biome=2
     ;;
   *)
     say "usage: setup.sh build | demo | test | bench | lint"

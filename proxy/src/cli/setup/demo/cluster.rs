@@ -21,7 +21,11 @@ pub fn find_binaries() -> Option<PathBuf> {
         ]
     });
     let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).chain(packaged.map(PathBuf::from)).find(|folder| {
+    let folders = std::env::split_paths(&path).chain(packaged.map(PathBuf::from));
+    // A link to `initdb` need not have the other tools beside it.
+    let mut folders =
+        folders.filter_map(|folder| Some(folder.join("initdb").canonicalize().ok()?.parent()?.to_owned()));
+    folders.find(|folder| {
         let output = as_server(folder.join("initdb"), "/".as_ref()).arg("--version").output();
         let text = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned());
         text.is_ok_and(|text| (15..=18).any(|version| text.contains(&format!(") {version}"))))
