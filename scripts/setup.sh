@@ -77,6 +77,7 @@ need_drivers() {
     test -e /usr/share/java/postgresql.jar -o -e "$cache/postgresql.jar"
   need nodejs "Node.js (brew install node, dnf install nodejs)" has node
   need chromium "Chromium, as chromium on the PATH" has chromium
+  need openssl "the openssl command, version 3 (brew install openssl@3, dnf install openssl)" has openssl
 }
 
 install_venv() {
