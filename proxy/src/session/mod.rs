@@ -1,22 +1,16 @@
 //! One client's statements, from its frames to Postgres and back.
+//!
+//! `machine` holds all of the protocol's state and does no I/O. It writes to Postgres through `link`.
+//! `driver` moves the bytes, and does whatever the machine must wait for.
 
-use std::sync::Arc;
+mod caller;
+mod cancels;
+mod driver;
+mod link;
+mod machine;
+mod pump;
+mod settings;
+mod statement;
 
-use tokio::io::{AsyncRead, AsyncWrite};
-
-use crate::listener::Login;
-use crate::runtime::Runtime;
-
-#[derive(Default)]
-pub struct Cancels {}
-
-impl Cancels {
-    pub async fn cancel(&self, _process: i32, _secret: &[u8]) {}
-}
-
-pub async fn run<S: AsyncRead + AsyncWrite + Unpin + Send>(
-    _stream: S,
-    _login: Login,
-    _runtime: Arc<Runtime>,
-) {
-}
+pub use cancels::Cancels;
+pub use driver::run;

@@ -73,10 +73,11 @@ pub fn put_str(out: &mut BytesMut, text: &str) {
     out.put_u8(0);
 }
 
-/// Appends a parameter's or a column's value.
-pub fn put_value(out: &mut BytesMut, value: &[u8]) {
-    out.put_u32(value.len() as u32);
-    out.put_slice(value);
+/// Appends a parameter's or a column's value; `None` is NULL.
+pub fn put_value<'a>(out: &mut BytesMut, value: impl Into<Option<&'a [u8]>>) {
+    let value = value.into();
+    out.put_i32(value.map_or(-1, |value| value.len() as i32));
+    out.put_slice(value.unwrap_or_default());
 }
 
 /// A cursor over a message's body.

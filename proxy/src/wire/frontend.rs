@@ -7,8 +7,8 @@ use rowgate_policy::catalog::Oid;
 use super::{Body, Frame, PROTOCOL, put, put_str, put_value};
 
 pub const SYNC: &[u8] = b"S\0\0\0\x04";
-pub const FLUSH: &[u8] = b"H\0\0\0\x04";
 pub const TERMINATE: &[u8] = b"X\0\0\0\x04";
+pub const FLUSH: &[u8] = b"H\0\0\0\x04";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -160,11 +160,21 @@ pub fn bind(
     arguments: Arguments,
     more: &[impl AsRef<str>],
 ) {
+    bind_nullable(out, portal, statement, arguments, more.iter().map(|value| Some(value.as_ref())));
+}
+
+pub fn bind_nullable<'a>(
+    out: &mut BytesMut,
+    portal: &str,
+    statement: &str,
+    arguments: Arguments,
+    more: impl ExactSizeIterator<Item = Option<&'a str>>,
+) {
     let count = arguments.count + more.len();
     put(out, b'B', |out| {
         put_str(out, portal);
         put_str(out, statement);
-        if more.is_empty() || arguments.formats.count() == 0 {
+        if more.len() == 0 || arguments.formats.count() == 0 {
             arguments.formats.put(out);
         } else {
             out.put_u16(count as u16);
@@ -173,7 +183,7 @@ pub fn bind(
         }
         out.put_u16(count as u16);
         out.put_slice(arguments.values);
-        more.iter().for_each(|value| put_value(out, value.as_ref().as_bytes()));
+        more.for_each(|value| put_value(out, value.map(str::as_bytes)));
         arguments.results.put(out);
     });
 }
@@ -198,4 +208,29 @@ pub fn execute(out: &mut BytesMut, portal: &str, limit: u32) {
         put_str(out, portal);
         out.put_u32(limit);
     });
+}
+
+/// [`Arguments`] that outlive their message.
+#[derive(Clone, Default)]
+pub struct KeptArguments {
+    formats: Box<[u8]>,
+    count: usize,
+    values: Box<[u8]>,
+    results: Box<[u8]>,
+}
+
+impl KeptArguments {
+    pub fn new(arguments: Arguments) -> Self {
+        let Arguments { formats, count, values, results } = arguments;
+        Self { formats: formats.0.into(), count, values: values.into(), results: results.0.into() }
+    }
+
+    pub fn get(&self) -> Arguments<'_> {
+        Arguments {
+            formats: Formats(&self.formats),
+            count: self.count,
+            values: &self.values,
+            results: Formats(&self.results),
+        }
+    }
 }

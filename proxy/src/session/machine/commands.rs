@@ -1,0 +1,179 @@
+//! Housekeeping, which is answered here and never forwarded as written.
+
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+use rowgate_policy::catalog::Oid;
+use rowgate_policy::command::{Argument, Command, Function, readable_names};
+use rowgate_policy::{Code, Refusal};
+
+use super::execute::already_run;
+use super::portals::{self, Role};
+use super::transaction::ACTIVE_TRANSACTION;
+use super::{Machine, Step};
+use crate::session::settings::Snapshot;
+use crate::session::statement::Text;
+use crate::wire::backend::{self, BOOL, TEXT, VOID};
+use crate::wire::frontend::{Arguments, Formats};
+
+type Rows = VecDeque<Vec<Option<String>>>;
+
+fn columns(command: &Command) -> Vec<(&str, Oid)> {
+    match command {
+        Command::Show(name) => vec![(name, TEXT)],
+        Command::ShowAll => vec![("name", TEXT), ("setting", TEXT), ("description", TEXT)],
+        Command::Select(columns) => (columns.iter())
+            .map(|column| (&*column.name, if column.function == Function::UnlockAll { VOID } else { TEXT }))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+pub fn returns_rows(command: &Command) -> bool {
+    !columns(command).is_empty()
+}
+
+/// Appends a RowDescription or NoData.
+pub fn describe_rows(out: &mut BytesMut, command: &Command, formats: Formats) {
+    match &*columns(command) {
+        [] => out.extend_from_slice(backend::NO_DATA),
+        columns => backend::row_description(out, columns, formats),
+    }
+}
+
+/// The declared types, with the gaps filled from how the parameters are used.
+pub fn parameter_types(command: &Command, declared: &[Oid]) -> Vec<Oid> {
+    let mut types = declared.to_vec();
+    let Command::Select(columns) = command else { return types };
+    let uses = columns.iter().flat_map(|column| match &column.function {
+        Function::SetConfig { name, value, local } => vec![(name, TEXT), (value, TEXT), (local, BOOL)],
+        Function::CurrentSetting { name, missing_ok } => vec![(name, TEXT), (missing_ok, BOOL)],
+        Function::UnlockAll => Vec::new(),
+    });
+    for (argument, oid) in uses {
+        if let &Argument::Parameter(index) = argument {
+            types.resize(types.len().max(index + 1), 0);
+            types.get_mut(index).filter(|known| **known == 0).into_iter().for_each(|unknown| *unknown = oid);
+        }
+    }
+    types
+}
+
+impl Machine {
+    pub(super) fn execute_locally(&mut self, name: &str, limit: u32) -> Step {
+        self.barrier()?;
+        let portal = self.portal(name)?;
+        let (prepared, arguments, has_run) =
+            (portal.prepared.clone(), portal.arguments.clone(), portal.is_done);
+        let Some(command) = prepared.command() else { return Err(already_run(name).into()) };
+        if **command == Command::Empty {
+            self.reply_with(backend::EMPTY_QUERY);
+            return Ok(());
+        }
+        if !command.ends_failure() {
+            self.check_usable()?;
+        }
+        let (tag, mut rows) = match &mut self.portal(name)?.role {
+            Role::Local(rest) if has_run && returns_rows(command) => ("SHOW", std::mem::take(rest)),
+            _ if has_run => return Err(already_run(name).into()),
+            _ => self.run(command, arguments.get())?,
+        };
+        self.journal.rewind = None;
+
+        let (is_simple, limit) =
+            (self.script.is_some(), if limit == 0 { usize::MAX } else { limit as usize });
+        let count = rows.len().min(limit);
+        self.reply(|out| {
+            if is_simple && returns_rows(command) {
+                describe_rows(out, command, Formats::default());
+            }
+            rows.drain(..count).for_each(|row| backend::data_row(out, &row));
+            match **command {
+                _ if count == limit => out.extend_from_slice(backend::PORTAL_SUSPENDED),
+                Command::Select(_) => backend::complete(out, &format!("SELECT {count}")),
+                _ => backend::complete(out, tag),
+            }
+        });
+        // Ending a transaction takes the portal with it.
+        if let Ok(portal) = self.portal(name) {
+            (portal.role, portal.is_done) = (Role::Local(rows), true);
+        }
+        Ok(())
+    }
+
+    /// Returns the command's tag and rows.
+    fn run(&mut self, command: &Command, arguments: Arguments) -> Step<(&'static str, Rows)> {
+        let tag = match command {
+            Command::Show(name) => return Ok(("SHOW", [vec![Some(self.show(name)?)]].into())),
+            Command::ShowAll => {
+                let row = |name: &'static str| {
+                    Some(vec![Some(name.into()), Some(self.show(name).ok()?), Some(String::new())])
+                };
+                return Ok(("SHOW", readable_names().filter_map(row).collect()));
+            }
+            Command::Select(columns) => {
+                return Ok(("SELECT", [self.call_functions(columns, arguments)?].into()));
+            }
+            Command::Begin { tag, modes } => self.begin(modes).map(|()| *tag)?,
+            Command::Commit { chain } => self.end(true, *chain)?,
+            Command::Rollback { chain } => self.end(false, *chain)?,
+            Command::Savepoint(name) => self.savepoint(name).map(|()| "SAVEPOINT")?,
+            Command::Release(name) => self.release_savepoint(name).map(|()| "RELEASE")?,
+            Command::RollbackTo(name) => self.roll_back_to(name).map(|()| "ROLLBACK")?,
+            Command::Set { tag, changes } => self.set(changes).map(|()| *tag)?,
+            Command::ResetAll => {
+                self.settings.restore(Snapshot::default());
+                "RESET"
+            }
+            Command::DiscardAll if self.is_in_block() => {
+                return Err(Refusal::new(
+                    ACTIVE_TRANSACTION,
+                    "DISCARD ALL cannot run inside a transaction block",
+                )
+                .into());
+            }
+            Command::DiscardAll => {
+                self.close_all();
+                self.statements.remove_named();
+                self.settings.restore(Snapshot::default());
+                "DISCARD ALL"
+            }
+            Command::Nothing(tag) => tag,
+            Command::Prepare { name, sql, typed } => {
+                // The verdict so far is on PREPARE itself.
+                self.scratch.prepared = None;
+                self.prepare(name, &Text::derived(sql, Vec::new(), *typed))?;
+                "PREPARE"
+            }
+            Command::Deallocate(Some(name)) => {
+                self.statements.get(name)?;
+                self.statements.put(name, None);
+                "DEALLOCATE"
+            }
+            Command::Deallocate(None) => {
+                self.statements.remove_named();
+                "DEALLOCATE ALL"
+            }
+            Command::Close(Some(name)) => {
+                self.portal(name)?;
+                self.close_portal(name);
+                "CLOSE CURSOR"
+            }
+            Command::Close(None) => {
+                self.close_all();
+                "CLOSE CURSOR ALL"
+            }
+            Command::Fetch { cursor, .. } => return Err(portals::missing(cursor).into()),
+            Command::Empty | Command::Execute(_) => {
+                return Err(Refusal::new(Code::UNSUPPORTED, "this statement cannot be run").into());
+            }
+        };
+        Ok((tag, Rows::new()))
+    }
+
+    fn close_all(&mut self) {
+        let names: Vec<_> = self.portals.iter().map(|portal| portal.name.clone()).collect();
+        let others = names.iter().filter(|name| !(name.is_empty() && self.script.is_some()));
+        others.collect::<Vec<_>>().into_iter().for_each(|name| self.close_portal(name));
+    }
+}

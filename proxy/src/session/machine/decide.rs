@@ -1,0 +1,171 @@
+//! A client's prepared statements, and getting a verdict that holds now.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rowgate_policy::command::Command;
+use rowgate_policy::{Code, Context, Piece, Refusal, Statement};
+
+use super::journal::Undo;
+use super::{Machine, Need, Step, Stop};
+use crate::session::statement::{Prepared, Text};
+
+const NO_SUCH_STATEMENT: Code = Code::new("no_such_statement", "26000");
+const DUPLICATE_STATEMENT: Code = Code::new("duplicate_statement", "42P05");
+const TOO_MANY_STATEMENTS: Code = Code::new("too_many_statements", "54000");
+
+const MAX_STATEMENTS: usize = 10_000;
+const MAX_STATEMENT_BYTES: usize = 64 << 20;
+
+/// A migration that the catalog has not caught up with looks like one of these.
+const MAYBE_MIGRATED: [Code; 6] = [
+    Code::TABLE_NOT_GRANTED,
+    Code::COLUMN_NOT_GRANTED,
+    Code::FUNCTION_NOT_ALLOWED,
+    Code::OPERATOR_NOT_ALLOWED,
+    Code::TYPE_NOT_ALLOWED,
+    Code::POLICY_BROKEN,
+];
+
+#[derive(Default)]
+pub struct Statements {
+    unnamed: Option<Arc<Prepared>>,
+    named: HashMap<Box<str>, Arc<Prepared>>,
+    bytes: usize,
+}
+
+impl Statements {
+    pub fn get(&self, name: &str) -> Result<&Arc<Prepared>, Refusal> {
+        let found = if name.is_empty() { self.unnamed.as_ref() } else { self.named.get(name) };
+        found.ok_or_else(|| {
+            Refusal::new(NO_SUCH_STATEMENT, format!("prepared statement \"{name}\" does not exist"))
+        })
+    }
+
+    pub fn put(&mut self, name: &str, prepared: Option<Arc<Prepared>>) -> Option<Arc<Prepared>> {
+        if name.is_empty() {
+            return std::mem::replace(&mut self.unnamed, prepared);
+        }
+        self.bytes += prepared.as_ref().map_or(0, |new| new.size());
+        let old = match prepared {
+            Some(prepared) => self.named.insert(name.into(), prepared),
+            None => self.named.remove(name),
+        };
+        self.bytes -= old.as_ref().map_or(0, |old| old.size());
+        old
+    }
+
+    pub fn remove_named(&mut self) {
+        (self.named, self.bytes) = (HashMap::default(), 0);
+    }
+
+    pub fn check_room(&self, name: &str) -> Result<(), Refusal> {
+        if self.named.contains_key(name) {
+            return Err(Refusal::new(
+                DUPLICATE_STATEMENT,
+                format!("prepared statement \"{name}\" already exists"),
+            ));
+        }
+        if !name.is_empty() && (self.named.len() >= MAX_STATEMENTS || self.bytes >= MAX_STATEMENT_BYTES) {
+            let message = format!(
+                "at most {MAX_STATEMENTS} statements, of 64 MB in all, may be prepared; deallocate some"
+            );
+            return Err(Refusal::new(TOO_MANY_STATEMENTS, message));
+        }
+        Ok(())
+    }
+}
+
+impl Machine {
+    pub(super) fn put_statement(&mut self, name: &str, prepared: Option<Arc<Prepared>>) {
+        let old = self.statements.put(name, prepared);
+        self.journal(Undo::Statement(name.into(), old));
+    }
+
+    fn holds(&self, prepared: &Prepared) -> bool {
+        prepared.epoch == self.caller.epoch && prepared.search_path == self.settings.search_path
+    }
+
+    /// A prepared statement, judged again if anything that its verdict depends on has changed.
+    pub(super) fn statement(&mut self, name: &str) -> Step<Arc<Prepared>> {
+        self.caller.check_tier();
+        let old = self.statements.get(name)?.clone();
+        // What EXECUTE names may have been replaced.
+        if self.holds(&old) && old.substituted.is_none() {
+            return Ok(self.scratch.prepared.insert(old).clone());
+        }
+        let new = self.decide(&old.text)?;
+        new.set_columns(old.columns());
+        self.statements.put(name, Some(new.clone()));
+        Ok(new)
+    }
+
+    /// The verdict on the current message's text, which may hold at most one statement.
+    pub(super) fn decide(&mut self, text: &Text) -> Step<Arc<Prepared>> {
+        self.caller.check_tier();
+        if let Some(prepared) = self.scratch.prepared.take().filter(|prepared| self.holds(prepared)) {
+            return Ok(self.scratch.prepared.insert(prepared).clone());
+        }
+        self.decide_pieces(text, &text.split()?)
+    }
+
+    pub(super) fn decide_pieces(&mut self, text: &Text, pieces: &[Piece]) -> Step<Arc<Prepared>> {
+        if pieces.len() > 1 {
+            return Err(Refusal::new(
+                Code::SYNTAX,
+                "cannot insert multiple commands into a prepared statement",
+            )
+            .into());
+        }
+        let prepared = self.judge(text, pieces.first()).map_err(|refusal| {
+            let maybe_migrated = MAYBE_MIGRATED.contains(&refusal.code) && refusal.offence.is_none();
+            if self.transaction.failed && refusal.code != Code::SYNTAX {
+                self.check_usable().err().unwrap_or(refusal).into()
+            } else if maybe_migrated && !std::mem::replace(&mut self.has_refreshed, true) {
+                Stop::Need(Need::Refresh)
+            } else {
+                refusal.into()
+            }
+        })?;
+        Ok(self.scratch.prepared.insert(Arc::new(prepared)).clone())
+    }
+
+    fn judge(&self, text: &Text, piece: Option<&Piece>) -> Result<Prepared, Refusal> {
+        let search_path = self.settings.search_path.clone();
+        let mut verdict = self.verdict(text, piece, &search_path)?;
+        let mut substituted = None;
+        if let Statement::Command(command) = &verdict
+            && let Command::Execute(execute) = &**command
+        {
+            let named = &self.statements.get(&execute.name)?.text;
+            let inner =
+                Text::derived(&execute.substitute(named.statement(), named.typed)?, text.types.clone(), 0);
+            let pieces = inner.split()?;
+            verdict = self.verdict(&inner, pieces.first(), &search_path)?;
+            if pieces.len() != 1
+                || matches!(&verdict, Statement::Command(inner) if matches!(**inner, Command::Execute(_)))
+            {
+                return Err(Refusal::new(Code::UNSUPPORTED, "EXECUTE cannot run this statement"));
+            }
+            substituted = Some(inner.narrowed(pieces.first()));
+        }
+        Ok(Prepared::new(text.narrowed(piece), substituted, verdict, self.caller.epoch, search_path))
+    }
+
+    pub(super) fn verdict(
+        &self,
+        text: &Text,
+        piece: Option<&Piece>,
+        search_path: &str,
+    ) -> Result<Statement, Refusal> {
+        let caller = &self.caller;
+        let context = Context {
+            role: &caller.grant.role,
+            tier: caller.tier,
+            lane: caller.lane,
+            search_path,
+            parameter_types: &text.types,
+        };
+        text.judge(&caller.grant.guard, &context, piece)
+    }
+}

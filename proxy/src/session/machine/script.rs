@@ -1,0 +1,114 @@
+//! The simple protocol. Each statement of a query string is bound and executed as if it had come by
+//! the extended protocol, so that both take one way.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rowgate_policy::Refusal;
+use rowgate_policy::command::Command;
+
+use super::portals::Role;
+use super::{Machine, Step, Stop};
+use crate::session::statement::Text;
+use crate::wire::frontend::{Arguments, Formats};
+
+pub struct Script {
+    sql: Arc<str>,
+    pieces: Vec<Range<usize>>,
+    pub next: usize,
+    is_bound: bool,
+}
+
+impl Script {
+    pub fn go_to(&mut self, piece: usize) {
+        (self.next, self.is_bound) = (piece, false);
+    }
+
+    pub fn stop(&mut self) {
+        self.go_to(self.pieces.len());
+    }
+}
+
+impl Machine {
+    /// Postgres runs a string of several statements as if it stood in a transaction block.
+    pub(super) fn is_in_block(&self) -> bool {
+        self.transaction.block || self.script.as_ref().is_some_and(|script| script.pieces.len() > 1)
+    }
+
+    fn begin_script(&mut self, sql: Arc<str>, pieces: Vec<Range<usize>>) {
+        self.script = Some(Script { sql, pieces, next: 0, is_bound: false });
+    }
+
+    /// Refuses a message that is answered with a ReadyForQuery of its own.
+    pub(super) fn refuse_query(&mut self, refusal: Refusal) -> Step {
+        self.barrier()?;
+        self.begin_script("".into(), Vec::new());
+        Err(refusal.into())
+    }
+
+    pub(super) fn query(&mut self, sql: &str) -> Step {
+        self.barrier()?;
+        self.statements.put("", None);
+        let text = Text::new(sql.into(), 0..sql.len(), Vec::new());
+        let pieces = match text.split() {
+            Ok(pieces) => pieces,
+            Err(refusal) => return self.refuse_query(refusal),
+        };
+        let mut ranges: Vec<_> =
+            pieces.iter().map(|piece| piece.offset..piece.offset + piece.text.len()).collect();
+        if ranges.is_empty() {
+            ranges.push(0..0);
+        }
+        // The usual query has one statement, which is judged here so that it is not scanned twice.
+        if ranges.len() == 1 {
+            self.caller.check_tier();
+            match self.decide_pieces(&text, &pieces) {
+                Err(Stop::Refuse(refusal)) => return self.refuse_query(refusal),
+                other => other?,
+            };
+        }
+        self.begin_script(text.sql.clone(), ranges);
+        Ok(())
+    }
+
+    pub(super) fn continue_script(&mut self) -> Step {
+        self.check_interruption()?;
+        let Some(script) = &self.script else { return Ok(()) };
+        let (next, is_bound) = (script.next, script.is_bound);
+        let Some(range) = script.pieces.get(next).cloned() else {
+            self.sync()?;
+            self.script = None;
+            self.finish_message();
+            return Ok(());
+        };
+        if !is_bound {
+            let prepared = self.decide(&Text::new(script.sql.clone(), range, Vec::new()))?;
+            let results = match prepared.command().map(|command| &**command) {
+                Some(Command::Empty) => None,
+                Some(Command::Fetch { cursor, .. }) => {
+                    Some(match self.portal(cursor).map(|cursor| &cursor.role) {
+                        Ok(Role::Cursor { binary: true, .. }) => Formats(&[0, 1]),
+                        _ => Formats::default(),
+                    })
+                }
+                _ => Some(Formats::default()),
+            };
+            let Some(results) = results else {
+                self.reply_with(crate::wire::backend::EMPTY_QUERY);
+                self.finish_piece(next);
+                return Ok(());
+            };
+            self.bind("", &prepared, Arguments { results, ..Arguments::default() })?;
+            self.script.iter_mut().for_each(|script| script.is_bound = true);
+        }
+        self.execute("", 0)?;
+        self.portals.retain(|portal| !portal.name.is_empty());
+        self.finish_piece(next);
+        Ok(())
+    }
+
+    fn finish_piece(&mut self, piece: usize) {
+        self.script.iter_mut().for_each(|script| script.go_to(piece + 1));
+        self.finish_message();
+    }
+}

@@ -1,0 +1,91 @@
+//! Deadlines of the proxy's own, for when Postgres's cannot help: a stalled network, a client that
+//! does not read, or one that holds a connection and goes quiet.
+
+use std::time::{Duration, Instant};
+
+use rowgate_policy::{Code, Refusal};
+
+use super::{Machine, Phase};
+
+const TIME_LIMIT: Code = Code::new("time_limit", "54000");
+const IDLE_TRANSACTION: Code = Code::new("idle_transaction", "25P03");
+const CLIENT_GONE: Code = Code::new("client_gone", "08006");
+
+/// Postgres's own timeout gets this long to arrive first, since it leaves the connection usable.
+const GRACE: Duration = Duration::from_secs(2);
+/// How often a client that is overdue looks whether anyone waits for its connection.
+const RECHECK: Duration = Duration::from_millis(250);
+
+impl Machine {
+    pub(super) fn time_limit(&self) -> Refusal {
+        let limit = humantime::format_duration(self.caller.limits.timeout.0);
+        Refusal::new(
+            TIME_LIMIT,
+            format!("the statement ran past the limit of {limit}; filter more narrowly, or add a LIMIT"),
+        )
+    }
+
+    fn idle_limit(&self, limit: Duration) -> Duration {
+        self.settings.idle_timeout.map_or(limit, |asked| asked.min(limit))
+    }
+
+    /// When [`Self::check_deadline`] is next due.
+    pub fn deadline(&self, settings: &crate::pool::Settings) -> Option<Instant> {
+        let link = self.link.as_ref()?;
+        if link.replies.is_empty() {
+            let limit = self.idle_limit(settings.contended_idle_timeout.0.min(settings.idle_timeout.0));
+            return self
+                .active_at
+                .checked_add(limit)
+                .map(|due| if due > self.now { due } else { self.now + RECHECK });
+        }
+        // Postgres may keep a pipeline's results to itself until the last is done.
+        let allowed = self.caller.limits.timeout.0.saturating_mul(link.runs().max(1) as u32);
+        self.active_at.max(self.drained_at).checked_add(allowed.saturating_add(GRACE))
+    }
+
+    pub fn check_deadline(&mut self, now: Instant, settings: &crate::pool::Settings, is_contended: bool) {
+        let is_due = self.deadline(settings).is_some_and(|deadline| deadline <= now);
+        self.now = now;
+        if !self.is_drained() {
+            return if is_due {
+                self.lose_connection(self.time_limit())
+            };
+        }
+        let limit = settings.idle_timeout.0.min(if is_contended {
+            settings.contended_idle_timeout.0
+        } else {
+            Duration::MAX
+        });
+        let limit = self.idle_limit(limit);
+        if now - self.active_at >= limit {
+            let message = format!(
+                "the transaction was rolled back, as it held a database connection for {} while idle; \
+                 end a transaction before waiting on anything else",
+                humantime::format_duration(limit)
+            );
+            self.lose_connection(Refusal::new(IDLE_TRANSACTION, message));
+        }
+    }
+
+    /// The session is over. Returns true once the connection has been dealt with; until then, go on
+    /// calling [`Self::advance`]. One that is running nothing is rolled back and kept.
+    pub fn wind_down(&mut self) -> bool {
+        self.phase = Phase::Closed;
+        if self
+            .link
+            .as_ref()
+            .is_some_and(|link| link.tainted || link.replies.iter().any(|expected| !expected.muted))
+        {
+            self.lose_connection(Refusal::new(CLIENT_GONE, "the client left before its answer"));
+        }
+        self.end_transaction(false);
+        self.portals.clear();
+        if self.is_drained()
+            && let Err(super::Stop::Need(need)) = self.settle_link()
+        {
+            self.urgent = Some(need);
+        }
+        self.link.is_none() && self.urgent.is_none()
+    }
+}
