@@ -64,8 +64,10 @@ fn url(config: &Config, url: &Url, document: &Document) -> Result<(), Problem> {
     if let Some(second) = url.given().nth(1) {
         return Err(document.problem(second.span.clone(), format!("`{key}` is given in two ways; keep one")));
     }
-    if let Some(name) =
-        [url.env, url.file, url.secret].into_iter().flatten().find(|name| name.contains("://"))
+    if let Some(name) = [url.env, url.file, url.secret]
+        .into_iter()
+        .flatten()
+        .find(|name| name.contains("://") || name.contains("password="))
     {
         return Err(document
             .problem(name.span.clone(), format!("this key takes a name; the URL itself goes in `{key}`")));

@@ -1,5 +1,6 @@
 //! Verifying an end user's JWT.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -19,6 +20,8 @@ const MAX_TOKEN_BYTES: usize = 64 * 1024;
 const CACHED_TOKENS: usize = 8192;
 /// How far ahead of ours the issuer's clock may be, for `nbf`. Expiry gets no allowance.
 const CLOCK_SKEW_SECONDS: u64 = 30;
+
+type Claims = Map<String, Value>;
 
 pub struct Issuer {
     name: String,
@@ -106,11 +109,24 @@ impl Issuer {
                 return Err(Refusal::new(ISSUER_UNAVAILABLE, message));
             }
         }
-        let claims = claims.ok_or_else(|| invalid("has a signature that no key of the issuer made"))?;
-        let end_user = Arc::new(self.end_user(claims)?);
+        let (claims, signer) =
+            claims.ok_or_else(|| invalid("has a signature that no key of the issuer made"))?;
+        let end_user = Arc::new(self.end_user(claims, signer)?);
         end_user.check_expiry()?;
         keyring.verified.insert(fingerprint.as_ref().into(), end_user.clone());
         Ok(end_user)
+    }
+
+    /// Whether a token that was verified before a reload would be verified alike now.
+    pub fn vouches_for(&self, end_user: &EndUser) -> bool {
+        let is_signer = |fingerprint: Option<&[u8]>| end_user.signer == Some(self.signer(fingerprint));
+        is_signer(None) || self.keyring.load().keys.iter().any(|key| is_signer(key.fingerprint.as_deref()))
+    }
+
+    /// Stands for a key together with the rules by which its tokens are read.
+    fn signer(&self, fingerprint: Option<&[u8]>) -> u64 {
+        let config::Issuer { issuer, audience, claims, jwks_url, .. } = &self.settings;
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((issuer, audience, claims, jwks_url, fingerprint))
     }
 
     async fn fetch_keys(&self) -> bool {
@@ -119,13 +135,13 @@ impl Issuer {
         endpoint.refresh(&self.name, install).await
     }
 
-    /// `None` when no key signed it.
+    /// The claims and their [`Self::signer`]; `None` when no key signed them.
     fn decode(
         &self,
         token: &str,
         header: &Header,
         keyring: &Keyring,
-    ) -> Result<Option<Map<String, Value>>, Refusal> {
+    ) -> Result<Option<(Claims, u64)>, Refusal> {
         if header.crit.is_some() {
             return Err(invalid("has a critical header that is not supported"));
         }
@@ -138,7 +154,7 @@ impl Issuer {
         for key in keyring.keys.iter().filter(|key| key.suits(header)) {
             let cause =
                 match jsonwebtoken::decode(token, &key.key, &validation).map_err(|error| error.into_kind()) {
-                    Ok(data) => return Ok(Some(data.claims)),
+                    Ok(data) => return Ok(Some((data.claims, self.signer(key.fingerprint.as_deref())))),
                     Err(ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name)) => {
                         format!("lacks a valid `{name}` claim")
                     }
@@ -159,7 +175,7 @@ impl Issuer {
         Ok(None)
     }
 
-    fn end_user(&self, mut claims: Map<String, Value>) -> Result<EndUser, Refusal> {
+    fn end_user(&self, mut claims: Claims, signer: u64) -> Result<EndUser, Refusal> {
         let id = claims.get("sub").and_then(Value::as_str).filter(|id| !id.is_empty());
         let id = id.ok_or_else(|| invalid("has an empty `sub` claim"))?.to_owned();
         let expires = claims.get("exp").and_then(Value::as_f64).map_or(0, |seconds| seconds as u64);
@@ -175,7 +191,7 @@ impl Issuer {
         if id.contains('\0') || claims.values().any(holds_nul) {
             return Err(invalid("has a NUL character in a claim, which Postgres cannot hold"));
         }
-        Ok(EndUser { id, claims: Some(claims), expires: Some(expires) })
+        Ok(EndUser { id, claims: Some(claims), expires: Some(expires), signer: Some(signer) })
     }
 }
 

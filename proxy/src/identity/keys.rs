@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey, Header};
 
@@ -13,6 +14,8 @@ const MIN_SECRET_BYTES: usize = 32;
 
 pub struct Key {
     pub key: DecodingKey,
+    /// Tells a key from a file apart from others. Keys from a JWKS have none.
+    pub fingerprint: Option<Vec<u8>>,
     id: Option<String>,
     algorithm: Option<Algorithm>,
 }
@@ -25,8 +28,8 @@ impl Key {
             && (self.id.is_none() || header.kid.is_none() || self.id == header.kid)
     }
 
-    fn unnamed(key: DecodingKey) -> Self {
-        Self { key, id: None, algorithm: None }
+    fn from_file(key: DecodingKey, bytes: &[u8]) -> Self {
+        Self { key, fingerprint: Some(digest(&SHA256, bytes).as_ref().to_vec()), id: None, algorithm: None }
     }
 }
 
@@ -44,7 +47,7 @@ pub fn public(path: &Path) -> anyhow::Result<Vec<Key>> {
                 .or_else(|_| DecodingKey::from_ec_pem(&block))
                 .or_else(|_| DecodingKey::from_ed_pem(&block));
             key.ok()
-                .map(Key::unnamed)
+                .map(|key| Key::from_file(key, &block))
                 .with_context(|| format!("{path} holds a block that is no RSA, EC or Ed25519 public key"))
         })
         .collect()
@@ -65,7 +68,7 @@ pub fn secret(path: &Path) -> anyhow::Result<Vec<Key>> {
         secret.len() >= MIN_SECRET_BYTES,
         "the secret in {path} is under {MIN_SECRET_BYTES} bytes, so it could be guessed from a token"
     );
-    Ok(vec![Key::unnamed(DecodingKey::from_secret(secret)?)])
+    Ok(vec![Key::from_file(DecodingKey::from_secret(secret)?, secret)])
 }
 
 /// The signing keys of a JWKS. Keys of other kinds are passed over, and so are secrets, which a
@@ -85,6 +88,7 @@ pub fn from_jwks(json: &str) -> anyhow::Result<Vec<Key>> {
         }
         Some(Key {
             key: DecodingKey::from_jwk(&jwk).ok()?,
+            fingerprint: None,
             id: jwk.common.key_id,
             algorithm: algorithm.flatten(),
         })

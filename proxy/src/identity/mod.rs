@@ -65,11 +65,12 @@ pub struct EndUser {
     pub claims: Option<Map<String, Value>>,
     /// In seconds since 1970.
     expires: Option<u64>,
+    signer: Option<u64>,
 }
 
 impl EndUser {
     pub fn fixed(id: &str) -> Self {
-        Self { id: id.into(), claims: None, expires: None }
+        Self { id: id.into(), claims: None, expires: None, signer: None }
     }
 
     pub fn check_expiry(&self) -> Result<(), Refusal> {

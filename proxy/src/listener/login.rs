@@ -63,21 +63,20 @@ impl Request {
         peer: Option<SocketAddr>,
     ) -> Result<Login, Refusal> {
         let Self { agent, source, lane, access } = self;
-        let (end_user, vouched_by) = match (access.agent.end_user.as_deref(), password) {
-            (None, _) | (Some(source::EndUser::Token(_)), Some(NO_TOKEN)) => (None, None),
-            (Some(source::EndUser::Fixed(id)), _) => (Some(Arc::new(EndUser::fixed(id))), None),
+        let end_user = match (access.agent.end_user.as_deref(), password) {
+            (None, _) | (Some(source::EndUser::Token(_)), Some(NO_TOKEN)) => None,
+            (Some(source::EndUser::Fixed(id)), _) => Some(Arc::new(EndUser::fixed(id))),
             (Some(source::EndUser::Token(_)), None | Some("")) => {
                 return Err(Refusal::new(
                     Code::IDENTITY_MISSING,
                     "give the end user's token as the password, or `-` to set rowgate.token in each transaction",
                 ));
             }
-            (Some(source::EndUser::Token(_)), Some(token)) => {
-                (Some(access.verify_token(token).await?), access.issuer.clone())
-            }
+            (Some(source::EndUser::Token(_)), Some(token)) => Some(access.verify_token(token).await?),
         };
+        let token = end_user.clone().filter(|_| access.issuer.is_some());
         let admission =
-            Admission { agent: agent.clone(), source: source.clone(), lane, entry: access.agent, vouched_by };
+            Admission { agent: agent.clone(), source: source.clone(), lane, entry: access.agent, token };
         let lifeline = runtime.admit(admission)?;
         Ok(Login { agent, source, lane, end_user, parameters: Vec::new(), minor_version: 0, peer, lifeline })
     }

@@ -52,12 +52,25 @@ impl Door {
         Ok(Self::Remote { read: Arc::new(read), write: Arc::new(write) })
     }
 
-    pub(super) async fn open(&self, lane: Lane) -> anyhow::Result<Link> {
+    /// Does some work in a new session.
+    pub(super) async fn visit<T>(
+        &self,
+        lane: Lane,
+        work: impl AsyncFnOnce(&mut Link) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let mut link = self.open(lane).await?;
+        let outcome = work(&mut link).await;
+        link.close().await;
+        outcome
+    }
+
+    async fn open(&self, lane: Lane) -> anyhow::Result<Link> {
         match self {
             Self::Local(caller) => {
                 let login = caller.log_in(lane).await?;
-                let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
-                tokio::spawn(session::run(theirs, login, caller.runtime.clone()));
+                let (ours, mut theirs) = tokio::io::duplex(PIPE_BYTES);
+                let runtime = caller.runtime.clone();
+                tokio::spawn(async move { session::run(&mut theirs, login, runtime).await });
                 let mut link = Link::over(ours);
                 link.await_greeting().await?;
                 Ok(link)

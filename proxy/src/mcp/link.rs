@@ -34,6 +34,16 @@ impl Link {
         self.receive(0).await?.into_result().map(drop)
     }
 
+    /// Returns once the session is over, so that the next one does not count as a second connection.
+    pub async fn close(mut self) {
+        let farewell = async {
+            self.0.write_all(frontend::TERMINATE).await?;
+            self.0.flush().await?;
+            tokio::io::copy(&mut self.0, &mut tokio::io::sink()).await
+        };
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(1), farewell).await;
+    }
+
     /// Runs one of the server's own lookups, and keeps all its rows.
     pub async fn look_up(&mut self, sql: &str, values: &[Option<String>]) -> anyhow::Result<Answer> {
         self.send(&Statement { sql, values, most_rows: u32::MAX, writes: false }, &[]).await?;

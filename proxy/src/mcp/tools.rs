@@ -17,17 +17,9 @@ const MOST_ROWS: u32 = 10_000;
 pub type Arguments = Map<String, Value>;
 
 pub async fn list(door: &Door) -> anyhow::Result<Vec<Tool>> {
-    let mut link = door.open(Lane::Read).await?;
-    let whoami = link.look_up("SELECT sql FROM rowgate.whoami", &[]).await;
-    let whoami =
-        whoami.context("cannot ask rowgate who this agent is (for a database's own URL, use --url-env)")?;
-    let has_sql = whoami.rows == [[true]];
-    let queries = SavedQuery::all(&mut link).await?;
-    let writable = "SELECT name FROM rowgate.tables WHERE write <> '{}' LIMIT 1";
-    let has_writes = has_sql && !link.look_up(writable, &[]).await?.rows.is_empty();
-    drop(link);
-    let is_lane_open =
-        (has_writes || queries.iter().any(|query| query.writes)) && door.open(Lane::Write).await.is_ok();
+    let (has_sql, has_writes, queries) = door.visit(Lane::Read, survey).await?;
+    let is_lane_open = (has_writes || queries.iter().any(|query| query.writes))
+        && door.visit(Lane::Write, async |_| Ok(())).await.is_ok();
 
     let max_rows = json!({ "type": "integer", "minimum": 1, "maximum": MOST_ROWS, "default": DEFAULT_ROWS });
     let sql = json!({ "sql": { "type": "string", "description": "One PostgreSQL statement" }, "max_rows": max_rows });
@@ -62,6 +54,17 @@ pub async fn list(door: &Door) -> anyhow::Result<Vec<Tool>> {
     Ok(tools)
 }
 
+/// Whether the agent may send SQL, whether that SQL may write, and its saved queries.
+async fn survey(link: &mut Link) -> anyhow::Result<(bool, bool, Vec<SavedQuery>)> {
+    let whoami = link.look_up("SELECT sql FROM rowgate.whoami", &[]).await;
+    let whoami =
+        whoami.context("cannot ask rowgate who this agent is (for a database's own URL, use --url-env)")?;
+    let has_sql = whoami.rows == [[true]];
+    let writable = "SELECT name FROM rowgate.tables WHERE write <> '{}' LIMIT 1";
+    let has_writes = has_sql && !link.look_up(writable, &[]).await?.rows.is_empty();
+    Ok((has_sql, has_writes, SavedQuery::all(link).await?))
+}
+
 pub(super) fn tool(name: &str, about: &str, properties: Value, required: &[&str], writes: bool) -> Tool {
     let schema = [("type", json!("object")), ("properties", properties), ("required", json!(required))];
     let schema: Arguments = schema.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
@@ -72,26 +75,30 @@ pub(super) fn tool(name: &str, about: &str, properties: Value, required: &[&str]
 /// A tool that was not offered is not turned away here: its session refuses it, and records that.
 pub async fn call(door: &Door, name: &str, mut arguments: Arguments) -> anyhow::Result<Value> {
     let arguments = &mut arguments;
-    let mut link = door.open(if name == "write" { Lane::Write } else { Lane::Read }).await?;
     let (sql, values, writes) = match name {
-        "list_tables" => return list_tables(&mut link, arguments).await,
-        "describe_table" => return describe_table(&mut link, arguments).await,
+        "list_tables" => {
+            return door.visit(Lane::Read, async |link| list_tables(link, arguments).await).await;
+        }
+        "describe_table" => {
+            return door.visit(Lane::Read, async |link| describe_table(link, arguments).await).await;
+        }
         "query" | "write" => {
             (text(arguments, "sql")?.context("the argument `sql` is missing")?, Vec::new(), name == "write")
         }
         _ => {
-            let query = SavedQuery::all(&mut link).await?.into_iter().find(|query| query.tool_name() == name);
+            let query = door
+                .visit(Lane::Read, SavedQuery::all)
+                .await?
+                .into_iter()
+                .find(|query| query.tool_name() == name);
             let query = query.with_context(|| format!("there is no tool `{name}`"))?;
-            if query.writes {
-                drop(link);
-                link = door.open(Lane::Write).await?;
-            }
             let (sql, values) = query.bind(arguments)?;
             (sql, values, query.writes)
         }
     };
-    let most_rows = finish(arguments)?;
-    Ok(link.run(&Statement { sql: &sql, values: &values, most_rows, writes }).await?.into_json())
+    let statement = Statement { sql: &sql, values: &values, most_rows: finish(arguments)?, writes };
+    let lane = if writes { Lane::Write } else { Lane::Read };
+    Ok(door.visit(lane, async |link| link.run(&statement).await).await?.into_json())
 }
 
 async fn list_tables(link: &mut Link, arguments: &mut Arguments) -> anyhow::Result<Value> {

@@ -35,8 +35,8 @@ pub struct Admission {
     pub lane: Lane,
     /// The agent's entry at the time, for how it gets its end user.
     pub entry: Arc<Agent>,
-    /// The issuer whose token came as the password.
-    pub vouched_by: Option<Arc<Issuer>>,
+    /// The end user whose token came as the password.
+    pub token: Option<Arc<EndUser>>,
 }
 
 impl Access {
@@ -94,9 +94,9 @@ impl Generation {
             tls.verify_again(peer)?;
         }
         let access = self.access(&admission.agent, &admission.source, admission.lane)?;
-        let is_in_force = |old| access.issuer.as_ref().is_some_and(|issuer| Arc::ptr_eq(issuer, old));
+        let is_in_force = |token| access.issuer.as_ref().is_some_and(|issuer| issuer.vouches_for(token));
         if access.agent.end_user != admission.entry.end_user
-            || !admission.vouched_by.as_ref().is_none_or(is_in_force)
+            || !admission.token.as_deref().is_none_or(is_in_force)
         {
             return Err(identity::changed());
         }

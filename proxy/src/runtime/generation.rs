@@ -53,6 +53,10 @@ impl Generation {
 
     pub(super) fn load_tls(&mut self) -> anyhow::Result<()> {
         let (agents, operators) = self.config.load_tls()?;
+        for planes in [(&agents, &self.tls), (&operators, &self.operator_tls)] {
+            let has_lost_list = matches!(planes, (Some(new), Some(old)) if new.forgets_revocations(old));
+            anyhow::ensure!(!has_lost_list, "the revocation list beside client_ca is gone");
+        }
         (self.tls, self.operator_tls) = (agents.map(Arc::new), operators.map(Arc::new));
         Ok(())
     }

@@ -4,12 +4,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Ending, Generation, Runtime};
 use crate::config::{Config, Problems};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(150);
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LATER_RETRIES: Duration = Duration::from_secs(10);
 
 /// What the files looked like at one moment. It follows symlinks, so it also shows when Kubernetes
 /// swaps a mounted folder.
@@ -36,7 +38,7 @@ impl Runtime {
     /// Reloads whenever a file has changed and then stayed the same for a moment, so that one is not read
     /// half written. `loaded` is from before the files were read. Never returns.
     pub async fn watch_files(&self, mut loaded: Stamps) {
-        let mut seen = loaded.again();
+        let (mut seen, mut retry_at) = (loaded.again(), None);
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let now = loaded.again();
@@ -45,7 +47,15 @@ impl Runtime {
                 let config = self.generation().config.clone();
                 let named = Config::load(&config.path).map(|next| next.files()).unwrap_or_default();
                 loaded = Stamps::of([config.files(), named].concat());
-                let _ = self.reload().await;
+                retry_at = self.reload().await.is_err().then(|| Instant::now() + FIRST_RETRY);
+            } else if now == loaded && retry_at.is_some_and(|due| due <= Instant::now()) {
+                // The files may be right, and only ahead of a migration or a database.
+                let _one_at_a_time = self.reloading.lock().await;
+                let outcome = self
+                    .reload_rules()
+                    .await
+                    .inspect(|()| tracing::info!("the config and policy are in force"));
+                retry_at = outcome.is_err().then(|| Instant::now() + LATER_RETRIES);
             }
             seen = now;
         }

@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use quick_cache::sync::Cache;
 use rowgate_policy::{Code, Refusal};
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, RootCertStore, SignatureScheme};
@@ -32,6 +32,7 @@ const CACHED_CHAINS: usize = 2048;
 
 pub struct Server {
     acceptor: TlsAcceptor,
+    has_revocation_list: bool,
     verifier: Arc<dyn ClientCertVerifier>,
     /// Saves two signature checks at each login. A new authority or revocation list makes a new `Server`.
     trusted: Cache<Vec<CertificateDer<'static>>, Arc<Peer>>,
@@ -65,7 +66,20 @@ impl Server {
         // A resumed session would skip the proof that the client holds its key.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        Ok(Self { acceptor: Arc::new(config).into(), verifier, trusted: Cache::new(CACHED_CHAINS) })
+        Ok(Self {
+            acceptor: Arc::new(config).into(),
+            has_revocation_list: crl.is_some(),
+            verifier,
+            trusted: Cache::new(CACHED_CHAINS),
+        })
+    }
+
+    /// Whether it trusts the authorities that `previous` did, but has lost their revocation list.
+    pub fn forgets_revocations(&self, previous: &Self) -> bool {
+        let [now, before] = [self, previous].map(|server| server.verifier.root_hint_subjects());
+        previous.has_revocation_list
+            && !self.has_revocation_list
+            && now.iter().map(AsRef::as_ref).eq(before.iter().map(AsRef::<[u8]>::as_ref))
     }
 
     /// Completes the handshake with any client. Call [`Self::verify`] next.
@@ -121,26 +135,44 @@ impl Peer {
 }
 
 fn client_verifier(client_ca: &Path, crl: Option<&Path>) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
-    let mut roots = RootCertStore::empty();
-    for certificate in pem::certificates(client_ca)? {
-        roots.add(certificate).with_context(|| format!("cannot trust {}", client_ca.display()))?;
+    let (authorities, mut roots) = (pem::certificates(client_ca)?, RootCertStore::empty());
+    for authority in &authorities {
+        roots.add(authority.clone()).with_context(|| format!("cannot trust {}", client_ca.display()))?;
     }
     let lists = crl.map(pem::revocation_lists).transpose()?.unwrap_or_default();
-    let named = || format!("cannot use the revocation list {}", crl.unwrap_or(client_ca).display());
-    // rustls reads only the first list of each issuer, so a second would be ignored in silence.
-    let mut issuers = std::collections::HashSet::new();
-    for list in &lists {
-        let (_, list) =
-            x509_parser::parse_x509_crl(list).ok().context("it is damaged").with_context(named)?;
-        let is_first = issuers.insert(list.issuer().as_raw().to_vec());
-        ensure!(is_first, "{}: it holds two lists from {}; keep the newest", named(), list.issuer());
-    }
-    WebPkiClientVerifier::builder_with_provider(Arc::new(roots), PROVIDER.clone())
-        .with_crls(lists)
+    let build = || {
+        check_lists(&lists, &authorities)?;
+        let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), PROVIDER.clone());
         // A bundle of authorities need not come with a list from each.
-        .allow_unknown_revocation_status()
-        .build()
-        .with_context(named)
+        anyhow::Ok(builder.with_crls(lists).allow_unknown_revocation_status().build()?)
+    };
+    build().with_context(|| format!("cannot use the revocation list {}", crl.unwrap_or(client_ca).display()))
+}
+
+/// Catches the lists that rustls would pass over in silence, or hold against every client.
+fn check_lists(lists: &[CertificateRevocationListDer], authorities: &[CertificateDer]) -> anyhow::Result<()> {
+    let authorities: Vec<_> =
+        authorities.iter().filter_map(|authority| super::parse(authority).ok()).collect();
+    let mut issuers = std::collections::HashSet::new();
+    for list in lists {
+        let (_, list) = x509_parser::parse_x509_crl(list).ok().context("it is damaged")?;
+        let issuer = list.issuer();
+        ensure!(list.crl_number().is_some(), "it has no CRL number; give `openssl ca` a crlnumber file");
+        ensure!(
+            issuers.insert(issuer.as_raw().to_vec()),
+            "it holds two lists from {issuer}; keep the newest"
+        );
+        let mut named = authorities.iter().filter(|authority| authority.subject() == issuer).peekable();
+        if named.peek().is_none() {
+            tracing::warn!(%issuer, "a revocation list is from no authority in client_ca, so it can only apply to an intermediate");
+        } else {
+            ensure!(
+                named.any(|authority| list.verify_signature(authority.public_key()).is_ok()),
+                "{issuer} did not sign it"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn refusal(error: &rustls::Error) -> Refusal {

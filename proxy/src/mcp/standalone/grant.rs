@@ -26,11 +26,12 @@ impl Grant {
         !is_system(&relation.schema) && (self.schema.is_empty() || self.schema.contains(&relation.schema))
     }
 
-    /// The policy's text, and notes on what it leaves out.
+    /// The policy's text, and notes on what it leaves out. `opaque` views call functions that could read anything.
     pub(super) fn policy(
         &self,
         catalog: &Catalog,
         readable: &HashSet<Oid>,
+        opaque: &HashSet<Oid>,
     ) -> anyhow::Result<(String, Vec<String>)> {
         if let Some(schema) = self.schema.iter().find(|schema| !catalog.schemas.contains(schema)) {
             bail!("--schema {schema}: the database has no such schema");
@@ -46,7 +47,10 @@ impl Grant {
                     .entry(&relation.schema)
                     .or_default()
                     .extend((!is_readable).then(|| relation.qualified()));
-            } else if is_readable && relation.is_view() && !self.is_harmless(relation, catalog, &hidden) {
+            } else if is_readable
+                && relation.is_view()
+                && !self.is_harmless(relation, catalog, &hidden, opaque)
+            {
                 left_out.extend(relation.extension.is_none().then_some(relation));
             } else if is_readable {
                 let columns = relation.columns.iter().map(|column| &*column.name);
@@ -124,10 +128,17 @@ impl Grant {
     }
 
     /// Whether a view reads nothing but tables that are served whole.
-    fn is_harmless(&self, view: &Relation, catalog: &Catalog, hidden: &Hidden) -> bool {
+    fn is_harmless(
+        &self,
+        view: &Relation,
+        catalog: &Catalog,
+        hidden: &Hidden,
+        opaque: &HashSet<Oid>,
+    ) -> bool {
         reachable(view, catalog, |relation| relation.reads.clone()).into_iter().all(|relation| {
             // An extension's views show the server's activity, such as other clients' SQL.
-            let is_plain = !(relation.is_view() && relation.extension.is_some());
+            let is_plain = !(relation.is_view() && relation.extension.is_some())
+                && (hidden.is_empty() || !opaque.contains(&relation.oid));
             is_plain
                 && self.covers(relation)
                 && (relation.oid == view.oid || !hidden.contains_key(&relation.oid))

@@ -27,6 +27,15 @@ const SOURCE: &str = "database";
 /// Built into Postgres: it reads every table, writes none, and is bound by row security.
 const READER: &str = "pg_read_all_data";
 
+/// Whether a view uses a function or an operator whose reads the catalog cannot show.
+const CALLS_USER_CODE: &str = "EXISTS (
+    SELECT FROM pg_catalog.pg_rewrite r
+    JOIN pg_catalog.pg_depend d ON d.classid = 'pg_catalog.pg_rewrite'::regclass AND d.objid = r.oid
+    WHERE r.ev_class = pg_class.oid
+    AND d.refclassid IN ('pg_catalog.pg_proc'::regclass, 'pg_catalog.pg_operator'::regclass)
+    AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_depend e WHERE e.classid = d.refclassid AND e.objid = d.refobjid AND e.deptype = 'e'))";
+
 pub struct Standalone {
     pub door: Door,
     pub runtime: Arc<Runtime>,
@@ -46,7 +55,8 @@ impl Standalone {
             "has_any_column_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')",
         )
         .await?;
-        let (policy, mut notes) = grant.policy(&catalog, &readable)?;
+        let (policy, mut notes) =
+            grant.policy(&catalog, &readable, &oids(&client, CALLS_USER_CODE).await?)?;
         let filtered = oids(&client, "row_security_active(oid)").await?;
         let filtered =
             catalog.relations().filter(|table| filtered.contains(&table.oid) && grant.covers(table));
