@@ -5,7 +5,7 @@ use aws_lc_rs::hmac;
 
 const OPENING: &[u8] = b"{\"v\":1,\"seq\":";
 const BEFORE_MAC: &[u8] = b",\"mac\":\"";
-const CLOSING: &[u8] = b"\"}";
+const CLOSING: &[u8] = b"\"}\n";
 
 /// The first half of an HMAC-SHA256, in hex.
 pub type Mac = [u8; 32];
@@ -49,14 +49,19 @@ impl Link {
         out.push(b',');
         out.extend_from_slice(fields);
         self.mac = key.mac(&self.mac, out.split_at(start).1);
-        for part in [BEFORE_MAC, &self.mac, CLOSING, b"\n"] {
+        for part in [BEFORE_MAC, &self.mac, CLOSING] {
             out.extend_from_slice(part);
         }
     }
 
+    /// Whether a line's mac is the one that follows from this link.
+    pub fn vouches_for(&self, key: &Keyed, next: &Self, covered: &[u8]) -> bool {
+        key.mac(&self.mac, covered) == next.mac
+    }
+
     /// The link that a line claims, and the bytes that its mac covers.
     pub fn of(line: &[u8]) -> Option<(Self, &[u8])> {
-        let (rest, mac) = line.trim_ascii_end().strip_suffix(CLOSING)?.split_last_chunk()?;
+        let (rest, mac) = line.strip_suffix(CLOSING)?.split_last_chunk()?;
         let covered = rest.strip_suffix(BEFORE_MAC)?;
         let digits = covered.strip_prefix(OPENING)?.split(|byte| *byte == b',').next()?;
         Some((Self { seq: std::str::from_utf8(digits).ok()?.parse().ok()?, mac: *mac }, covered))

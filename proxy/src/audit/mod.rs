@@ -9,7 +9,10 @@ mod id;
 mod record;
 mod segments;
 mod settings;
+mod tail;
 mod trail;
+mod verify;
+mod why;
 
 pub mod policies;
 
@@ -17,4 +20,14 @@ pub use chain::Keyed;
 pub use id::{AuditId, Ids};
 pub use record::Record;
 pub use settings::{Output, Settings};
+pub use tail::{Filter, Tail, tail};
 pub use trail::Trail;
+pub use verify::{Report, verify, verify_stream};
+pub use why::{Account, QuotedRule, why};
+
+use crate::secrets::Vault;
+
+/// The key of the chain, and of the names given to statement shapes and policy versions.
+pub async fn key(vault: &Vault<'_>) -> anyhow::Result<Keyed> {
+    Ok(Keyed(vault.key("audit").await?.hmac()))
+}

@@ -44,6 +44,14 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Adds the members of a JSON object, but for null ones.
+    pub fn members(&mut self, object: &serde_json::Value) -> &mut Self {
+        for (name, value) in object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+            let _ = write!(self.0, ",{}:{value}", serde_json::json!(name));
+        }
+        self
+    }
+
     /// Adds what [`Record::fields`] rendered.
     pub fn extend(&mut self, fields: &[u8]) -> &mut Self {
         self.0.extend_from_slice(fields);

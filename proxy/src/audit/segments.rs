@@ -1,9 +1,11 @@
 //! The trail's files, each named for the number of its first record.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+use super::chain::Link;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Segment {
@@ -32,6 +34,21 @@ pub fn list(state: &Path) -> io::Result<Vec<Segment>> {
     }
     segments.sort();
     Ok(segments)
+}
+
+/// The link that the last record in these files claims.
+pub fn last_link(segments: &[Segment]) -> io::Result<Option<Link>> {
+    let mut found = None;
+    for segment in segments.iter().rev() {
+        let searched_all = segment.read_backwards(|line| {
+            found = Link::of(line).map(|(link, _)| link);
+            found.is_none()
+        })?;
+        if !searched_all {
+            break;
+        }
+    }
+    Ok(found)
 }
 
 impl Segment {
@@ -68,4 +85,29 @@ impl Segment {
         }
         Ok(pending.is_empty() || visit(&pending))
     }
+}
+
+/// Calls `visit` with each line of a file and its number, until it returns false. A line keeps its newline.
+pub fn read_lines(path: &Path, mut visit: impl FnMut(u64, &[u8]) -> bool) -> io::Result<()> {
+    let mut reader = BufReader::with_capacity(256 << 10, File::open(path)?);
+    let mut line = Vec::new();
+    for number in 1.. {
+        let block = reader.fill_buf()?;
+        // Only a line that straddles two blocks is copied.
+        let goes_on = match memchr::memchr(b'\n', block) {
+            Some(end) => {
+                let goes_on = visit(number, block.split_at(end + 1).0);
+                reader.consume(end + 1);
+                goes_on
+            }
+            None => {
+                line.clear();
+                reader.read_until(b'\n', &mut line)? > 0 && visit(number, &line)
+            }
+        };
+        if !goes_on {
+            break;
+        }
+    }
+    Ok(())
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::chain::{Keyed, Link};
 use super::head::Head;
-use super::segments::{self, Segment};
+use super::segments::{self, Segment, last_link};
 use super::{Output, Settings};
 
 /// How much of a trail on standard output is remembered for the console.
@@ -238,16 +238,3 @@ fn recover(state: &Path, key: &Keyed, recovery: &mut Recovery) -> io::Result<(He
     Ok((head, link, segments.pop().unwrap_or_else(|| Segment::starting_at(state, link.seq + 1))))
 }
 
-fn last_link(segments: &[Segment]) -> io::Result<Option<Link>> {
-    let mut found = None;
-    for segment in segments.iter().rev() {
-        let searched_all = segment.read_backwards(|line| {
-            found = Link::of(line).map(|(link, _)| link);
-            found.is_none()
-        })?;
-        if !searched_all {
-            break;
-        }
-    }
-    Ok(found)
-}

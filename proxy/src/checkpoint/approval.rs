@@ -146,7 +146,7 @@ impl Checkpoint {
         Ok(Some((approval, plain.map(|plain| serde_json::from_slice(&plain)).transpose()?)))
     }
 
-    /// `None` if the request is not pending.
+    /// `None` if it is too late.
     pub async fn decide_approval(&self, id: &str, yes: bool, by: &str) -> Result<Option<Approval>> {
         self.store.decide_approval(id, yes, by, self.approvals.expire.0).await
     }

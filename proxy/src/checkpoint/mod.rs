@@ -48,9 +48,9 @@ pub struct Checkpoint {
     pub trail: Trail,
     pub standings: standing::Standings,
     pub traffic: Traffic,
-    folder: PathBuf,
+    pub folder: PathBuf,
     ids: Ids,
-    audit_key: Keyed,
+    pub audit_key: Keyed,
     approval_key: Key,
     fingerprint_key: Keyed,
     mask_key: String,
@@ -73,7 +73,7 @@ impl Checkpoint {
         let store = Store::open(config).await?;
         let lock = lock_folder(&config.state).await?;
         let vault = Vault::open(config, &store).await?;
-        let audit_key = Keyed(vault.key("audit").await?.hmac());
+        let audit_key = crate::audit::key(&vault).await?;
         let (trail, recovery) = Trail::open(&config.state, config.audit, audit_key.clone())
             .with_context(|| format!("cannot open the audit trail in {}", config.state.display()))?;
         let checkpoint = Arc::new(Self {

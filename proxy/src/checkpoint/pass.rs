@@ -116,6 +116,14 @@ impl Pass {
         Ok(ticket)
     }
 
+    /// Counts rows against the agent's budget. An answer's rows are counted when it is recorded, so this
+    /// is for those that left before an error.
+    pub fn spend_rows(&self, agent: &Agent, rows: u64) {
+        if rows > 0 && agent.budget.rows_per_hour.is_some() {
+            self.standing.rows.add(self.checkpoint.opened.elapsed(), rows);
+        }
+    }
+
     /// Notes a decision. It reaches the trail at the next [`Pass::flush`].
     pub fn record(&mut self, decision: &Decision) {
         let Decision { ticket, outcome, .. } = *decision;
@@ -133,9 +141,7 @@ impl Pass {
         match outcome {
             Outcome::Answered { rows } => {
                 self.meters.answered(&self.checkpoint.traffic, rows, elapsed);
-                if rows > 0 && decision.agent.budget.rows_per_hour.is_some() {
-                    self.standing.rows.add(ticket.issued + elapsed - self.checkpoint.opened, rows);
-                }
+                self.spend_rows(decision.agent, rows);
             }
             Outcome::Refused(refusal) => {
                 self.meters.refused(&self.checkpoint.traffic, refusal.code);

@@ -91,7 +91,7 @@ impl Standing {
         self.stored().unwrap_or(agent.tier)
     }
 
-    pub(super) fn is_stored_as_quarantined(&self, subject: &Subject) -> bool {
+    pub fn is_stored_as_quarantined(&self, subject: &Subject) -> bool {
         match &subject.end_user {
             Some(user) => self.has_quarantined(user),
             None => self.stored() == Some(Tier::Quarantined),

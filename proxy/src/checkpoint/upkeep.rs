@@ -1,4 +1,4 @@
-//! Background work: following the fleet's tiers, sealing the trail, and expiring approvals.
+//! Background work: following the fleet's tiers, sealing the trail, expiring approvals and sampling traffic.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Checkpoint;
 use crate::state::Store;
+use crate::telemetry::Traffic;
 
 /// Tiers are also asked for this often, which covers a lost notification and proves the connection.
 const POLL: Duration = Duration::from_millis(400);
@@ -29,6 +30,7 @@ pub fn start(checkpoint: &Arc<Checkpoint>, state_timeout: Duration) {
     }
     tokio::spawn(seal(Arc::downgrade(checkpoint)));
     tokio::spawn(sweep(Arc::downgrade(checkpoint)));
+    tokio::spawn(sample(Arc::downgrade(checkpoint)));
 }
 
 async fn follow(checkpoint: Weak<Checkpoint>, follower: Store, state_timeout: Duration) {
@@ -87,5 +89,13 @@ async fn sweep(checkpoint: Weak<Checkpoint>) {
         if let Err(error) = checkpoint.store.expire_approvals().await {
             tracing::debug!(error = format!("{error:#}"), "cannot expire approvals");
         }
+    }
+}
+
+async fn sample(checkpoint: Weak<Checkpoint>) {
+    loop {
+        sleep(Traffic::INTERVAL).await;
+        let Some(checkpoint) = checkpoint.upgrade() else { return };
+        checkpoint.traffic.sample();
     }
 }

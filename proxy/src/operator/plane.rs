@@ -30,7 +30,12 @@ pub struct Probe(pub MethodRouter);
 #[derive(Clone)]
 pub struct Operator(pub(super) Arc<str>);
 
-#[derive(Clone)]
+impl Operator {
+    pub(super) fn local(uid: u32) -> Self {
+        Self(format!("local uid {uid}").into())
+    }
+}
+
 pub struct Handler(Plane, MethodRouter);
 
 /// A handler that declares nothing is for operators only.

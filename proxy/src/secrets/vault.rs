@@ -1,9 +1,8 @@
 //! The data keys and the secrets under them.
 
-use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
@@ -105,21 +104,8 @@ impl<'a> Vault<'a> {
         rows.into_iter().map(read).collect()
     }
 
-    /// Gives a new data key to the scope with this name or this secret, or else to every scope.
-    pub async fn rotate(&self, only: Option<&str>) -> Result<BTreeSet<String>> {
-        let chosen = |secret: &Secret| only.is_none_or(|name| name == secret.name || name == secret.scope);
-        let scopes: BTreeSet<_> =
-            self.secrets().await?.into_iter().filter(chosen).map(|secret| secret.scope).collect();
-        if let Some(name) = only {
-            ensure!(!scopes.is_empty(), "there is no secret or scope `{name}`");
-        }
-        for scope in &scopes {
-            self.rotate_scope(scope).await?;
-        }
-        Ok(scopes)
-    }
-
-    async fn rotate_scope(&self, scope: &str) -> Result<()> {
+    /// Gives a scope a new data key, and encrypts its secrets anew.
+    pub async fn rotate(&self, scope: &str) -> Result<()> {
         let key = key_name(scope);
         let wrapped = self.wrapped(&key).await?;
         let (old, new) = (self.master.unwrap_key(&key, &wrapped)?, Key::generate()?);

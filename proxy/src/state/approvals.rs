@@ -20,6 +20,18 @@ pub enum Status {
     Expired,
 }
 
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Approved => "approved",
+            Self::Denied => "denied",
+            Self::Used => "used",
+            Self::Expired => "expired",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Approval {
     pub id: String,
@@ -95,7 +107,8 @@ impl Store {
         self.run([insert, step(select).bind(request.fingerprint)]).await?.pop().map(read).transpose()
     }
 
-    /// Decides a pending request and erases its statement. `None` if it is not pending.
+    /// Decides a pending request and erases its statement, or takes back an unused yes. `None` if it is
+    /// too late for either.
     pub async fn decide_approval(
         &self,
         id: &str,
@@ -105,7 +118,7 @@ impl Store {
     ) -> Result<Option<Approval>> {
         let decide = concat!(
             "UPDATE approvals SET status = $2, decided_by = $3, expires_at = $4, sealed = ''
-            WHERE id = $1 AND status = 'pending' AND expires_at > $5 RETURNING ",
+            WHERE id = $1 AND status IN ('pending', 'approved') AND status <> $2 AND expires_at > $5 RETURNING ",
             columns!()
         );
         let decide = step(decide).bind(id).bind(if yes { "approved" } else { "denied" }).bind(by);

@@ -1,0 +1,64 @@
+//! Requests for approval.
+
+use anyhow::Context;
+use axum::extract::{Path, Query, State};
+use axum::{Extension, Json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Failure, Reply, bad};
+use crate::checkpoint::PendingStatement;
+use crate::operator::desk::Desk;
+use crate::operator::plane::Operator;
+use crate::state::{Approval, Status};
+
+#[derive(Deserialize)]
+pub(super) struct Which {
+    #[serde(default)]
+    all: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    pub approval: Approval,
+    /// Erased once the request is decided.
+    pub statement: Option<PendingStatement>,
+}
+
+pub(super) async fn list(State(desk): State<Desk>, Query(which): Query<Which>) -> Reply<Vec<Approval>> {
+    Ok(Json(desk.checkpoint().store.approvals(which.all).await?))
+}
+
+pub(super) async fn show(State(desk): State<Desk>, Path(id): Path<String>) -> Reply<Shown> {
+    find(&desk, &id).await.map(Json)
+}
+
+pub(super) async fn approve(State(desk): State<Desk>, Extension(by): Extension<Operator>, Path(id): Path<String>) -> Reply<Approval> {
+    decide(&desk, &by, &id, true).await
+}
+
+pub(super) async fn deny(State(desk): State<Desk>, Extension(by): Extension<Operator>, Path(id): Path<String>) -> Reply<Approval> {
+    decide(&desk, &by, &id, false).await
+}
+
+async fn find(desk: &Desk, id: &str) -> Result<Shown, Failure> {
+    let found = desk.checkpoint().approval(&id.to_ascii_lowercase()).await?;
+    let (approval, statement) =
+        found.ok_or_else(|| bad(format!("there is no request `{id}`; `rowgate approval list` shows them")))?;
+    Ok(Shown { approval, statement })
+}
+
+async fn decide(desk: &Desk, by: &Operator, id: &str, yes: bool) -> Reply<Approval> {
+    let Approval { id, subject, status, .. } = find(desk, id).await?.approval;
+    // A yes that is not used yet can be taken back.
+    if !(status == Status::Pending || status == Status::Approved && !yes) {
+        return Err(bad(format!("request {id} is already {}", status.name())));
+    }
+    let details = json!({ "approval": id, "agent": subject.agent, "end_user": subject.end_user });
+    let decided = async {
+        let decided = desk.checkpoint().decide_approval(&id, yes, &by.0).await?;
+        decided.with_context(|| format!("request {id} was decided, was used or expired meanwhile"))
+    };
+    Ok(Json(desk.act(by, if yes { "approve" } else { "deny" }, details, decided).await?))
+}
