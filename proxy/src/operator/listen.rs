@@ -40,7 +40,7 @@ const MOST_CONNECTIONS: usize = 256;
 /// Binds every listener of the operator plane, and serves them in the background.
 pub async fn serve(runtime: Arc<Runtime>) -> Result<()> {
     let config = runtime.generation().config.clone();
-    let routes = api::routes(&Desk::Serving(runtime.clone()), health::routes(&runtime));
+    let routes = api::routes(&Desk::Serving(runtime.clone()), health::routes(&runtime).merge(crate::mcp::routes()));
 
     let (path, _folder) = socket_path(&config.state)?;
     // The state folder is locked, so a socket that is there belongs to a server that is gone.
@@ -90,7 +90,7 @@ pub(super) fn accept<L: Listener, F: Future<Output = ()> + Send + 'static>(
 }
 
 /// Serves HTTP/1.1 on one connection, until it closes or stays silent.
-pub async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) {
+pub(super) async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) {
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
     // An error here is the client's going away or talking nonsense.

@@ -12,5 +12,5 @@ mod listen;
 mod plane;
 
 pub use client::{Client, Remote};
-pub use listen::{serve, serve_http};
+pub use listen::serve;
 pub use plane::{AgentFacing, Plane, Routes};

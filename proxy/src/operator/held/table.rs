@@ -101,15 +101,17 @@ impl Table {
     /// Starts a transaction that sees all of the table, or says why it would not.
     pub async fn begin<'a>(&self, client: &'a mut Client) -> Result<Transaction<'a>> {
         let transaction = client.transaction().await.map_err(described)?;
-        let settings = "SET LOCAL rowgate.operator = 'on'; SET LOCAL lock_timeout = '10s'; SET LOCAL TimeZone = 'UTC'";
+        // The row security that `rowgate compile` writes lets this role through.
+        let settings = "SET LOCAL rowgate.role = '*'; SET LOCAL lock_timeout = '10s'; SET LOCAL TimeZone = 'UTC'";
         transaction.batch_execute(settings).await.map_err(described)?;
         let blind = "SELECT row_security_active($1::oid) AND NOT EXISTS
-            (SELECT FROM pg_catalog.pg_policy WHERE polrelid = $1 AND polname = 'rowgate_operator'), current_user::text";
+            (SELECT FROM pg_catalog.pg_policy WHERE polrelid = $1 AND polpermissive
+                AND pg_get_expr(polqual, polrelid) LIKE '%rowgate.role%'), current_user::text";
         let row = transaction.query_one(blind, &[&self.oid]).await.map_err(described)?;
         if row.try_get(0)? {
             bail!(
                 "row security would hide rows from the operator; run: CREATE POLICY rowgate_operator ON {} TO {} \
-                 USING (current_setting('rowgate.operator', true) = 'on')",
+                 USING (current_setting('rowgate.role', true) = '*')",
                 self.name,
                 identifier(row.try_get(1)?)
             );
