@@ -23,7 +23,7 @@ pub use settings::{Output, Settings};
 pub use tail::{Filter, Tail, tail};
 pub use trail::Trail;
 pub use verify::{Report, verify, verify_stream};
-pub use why::{Account, QuotedRule, why};
+pub use why::{Account, why};
 
 use crate::secrets::Vault;
 

@@ -46,13 +46,20 @@ pub struct Tail {
 
 /// Reads from the end of the files, or of `recent` if the trail goes to standard output.
 pub fn tail(state: &Path, recent: Option<&[u8]>, filter: &Filter) -> io::Result<Tail> {
-    let fields =
-        [("agent", &filter.agent), ("end_user", &filter.end_user), ("verdict", &filter.verdict), ("event", &filter.event)];
+    let fields = [
+        ("agent", &filter.agent),
+        ("end_user", &filter.end_user),
+        ("verdict", &filter.verdict),
+        ("event", &filter.event),
+    ];
     // A quote inside a value is escaped, so no value can pass for a field.
-    let fields = fields.into_iter().filter_map(|(name, value)| Some(format!(",\"{name}\":{}", json!(value.as_ref()?))));
-    let contained = filter.contains.iter().filter_map(|text| {
-        Some(json!(text).to_string().strip_prefix('"')?.strip_suffix('"')?.to_owned())
-    });
+    let fields = fields
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!(",\"{name}\":{}", json!(value.as_ref()?))));
+    let contained = filter
+        .contains
+        .iter()
+        .filter_map(|text| Some(json!(text).to_string().strip_prefix('"')?.strip_suffix('"')?.to_owned()));
     let finders: Vec<Finder> = fields.chain(contained).map(|text| Finder::new(&text).into_owned()).collect();
     let most = filter.lines.unwrap_or(20);
 

@@ -237,4 +237,3 @@ fn recover(state: &Path, key: &Keyed, recovery: &mut Recovery) -> io::Result<(He
     let link = last_link(&segments)?.filter(|link| link.seq > head.end.seq).unwrap_or(head.end);
     Ok((head, link, segments.pop().unwrap_or_else(|| Segment::starting_at(state, link.seq + 1))))
 }
-

@@ -62,7 +62,10 @@ pub fn verify(state: &Path, key: &Keyed) -> Result<Report> {
         let check = |(index, segment): (usize, &Segment)| {
             let link = last_link(kept.split_at(index).0)?.unwrap_or(head.start);
             let (path, is_last) = (&segment.path, index + 1 == kept.len());
-            Ok((index, Walk { key, path, link, sealed: Some(head.end), is_last, report: Report::default() }.run()?))
+            Ok((
+                index,
+                Walk { key, path, link, sealed: Some(head.end), is_last, report: Report::default() }.run()?,
+            ))
         };
         std::iter::from_fn(take).map(check).collect::<io::Result<Vec<_>>>()
     };
@@ -84,7 +87,10 @@ pub fn verify(state: &Path, key: &Keyed) -> Result<Report> {
     }
     let mut fault = |file, message| report.faults.push(Fault { file, line: None, message });
     if found.is_none() {
-        fault(head::path(state), "the head file is missing or altered, so the trail's end cannot be checked".into());
+        fault(
+            head::path(state),
+            "the head file is missing or altered, so the trail's end cannot be checked".into(),
+        );
     }
     if report.last_seq < head.end.seq {
         fault(segments::folder(state), missing(report.last_seq + 1, head.end.seq) + " from the end");
@@ -104,7 +110,8 @@ impl Walk<'_> {
     fn run(mut self) -> io::Result<Report> {
         let head_lost = memmem::Finder::new(b"\"event\":\"head_lost\"");
         read_lines(self.path, |number, line| {
-            let lost = || "the server found its head file missing or altered, so records before this may be gone";
+            let lost =
+                || "the server found its head file missing or altered, so records before this may be gone";
             let fault = self.check(line).or_else(|| head_lost.find(line).map(|_| lost().into()));
             if let Some(message) = fault.filter(|_| self.report.faults.len() < MOST_FAULTS) {
                 self.report.faults.push(Fault { file: self.path.into(), line: Some(number), message });
@@ -139,5 +146,9 @@ impl Walk<'_> {
 }
 
 fn missing(first: u64, last: u64) -> String {
-    if first == last { format!("record {first} is missing") } else { format!("records {first} to {last} are missing") }
+    if first == last {
+        format!("record {first} is missing")
+    } else {
+        format!("records {first} to {last} are missing")
+    }
 }

@@ -51,11 +51,13 @@ impl QuotedRule {
 }
 
 pub fn why(state: &Path, key: &Keyed, id: &str) -> Result<Account> {
-    let id = AuditId::parse(id).with_context(|| format!("`{id}` is not an audit id; `rowgate audit tail` shows them"))?;
+    let id = AuditId::parse(id)
+        .with_context(|| format!("`{id}` is not an audit id; `rowgate audit tail` shows them"))?;
     let (mut related, authentic) = find(state, key, id)?;
     let own = related.iter().rposition(|record| text(record, "id") == id.to_string());
     let own = own.or(related.len().checked_sub(1));
-    let record = related.remove(own.with_context(|| format!("the trail in {} has no record {id}", state.display()))?);
+    let record =
+        related.remove(own.with_context(|| format!("the trail in {} has no record {id}", state.display()))?);
 
     let mut account = Account {
         record,
@@ -79,7 +81,8 @@ pub fn why(state: &Path, key: &Keyed, id: &str) -> Result<Account> {
     if let Ok(policy) = Policy::parse(version, &source) {
         let agent = policy.agent_named(text(&account.record, "agent"));
         account.attrs = agent.map(|agent| agent.attrs.clone()).unwrap_or_default();
-        let tables = policy.roles.get(text(&account.record, "role")).into_iter().flat_map(|role| role.tables.keys());
+        let tables =
+            policy.roles.get(text(&account.record, "role")).into_iter().flat_map(|role| role.tables.keys());
         account.granted = tables.map(|name| name.value.clone()).collect();
     }
     Ok(account)
@@ -93,7 +96,8 @@ fn text<'a>(record: &'a Value, field: &str) -> &'a str {
 fn find(state: &Path, key: &Keyed, id: AuditId) -> Result<(Vec<Value>, bool)> {
     let segments = segments::list(state)?;
     let start = Head::read(state, key)?.unwrap_or(Head::EMPTY).start;
-    let likely = segments.partition_point(|segment| began(segment).is_some_and(|time| time + DISORDER < id.time()));
+    let likely =
+        segments.partition_point(|segment| began(segment).is_some_and(|time| time + DISORDER < id.time()));
     let likely = likely.saturating_sub(1);
     let finder = Finder::new(&id.ascii()).into_owned();
     let (mut found, mut authentic) = (Vec::<Value>::new(), true);

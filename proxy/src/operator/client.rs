@@ -27,7 +27,10 @@ use crate::tls::client::{Check, Settings};
 pub enum Client {
     /// The server that uses this deployment's state folder, or the state itself while none is running.
     Local(Arc<Config>),
-    Remote { address: String, tls: TlsConnector },
+    Remote {
+        address: String,
+        tls: TlsConnector,
+    },
 }
 
 /// How to reach an `[operator]` listener.
@@ -45,7 +48,8 @@ impl Client {
     }
 
     pub fn remote(Remote { address, ca, cert, key }: Remote) -> Result<Self> {
-        let settings = Settings { check: Check::IssuerAndName, roots: Some(ca), crl: None, identity: Some((cert, key)) };
+        let settings =
+            Settings { check: Check::IssuerAndName, roots: Some(ca), crl: None, identity: Some((cert, key)) };
         let mut tls = rustls::ClientConfig::clone(settings.connector()?.config());
         tls.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Self::Remote { address, tls: Arc::new(tls).into() })
@@ -85,12 +89,17 @@ impl Client {
                 },
             },
             Self::Remote { address, tls } => {
-                let host = address.rsplit_once(':').context("the server's address needs a port, as in host:6433")?.0;
+                let host =
+                    address.rsplit_once(':').context("the server's address needs a port, as in host:6433")?.0;
                 let name = host.trim_matches(['[', ']']).to_owned().try_into()?;
                 let connecting = async { tls.connect(name, TcpStream::connect(address).await?).await };
                 let stream = tokio::time::timeout(Duration::from_secs(10), connecting).await;
                 let stream = stream.unwrap_or_else(|late| Err(late.into()));
-                exchange(stream.with_context(|| format!("cannot reach the operator listener at {address}"))?, request).await
+                exchange(
+                    stream.with_context(|| format!("cannot reach the operator listener at {address}"))?,
+                    request,
+                )
+                .await
             }
         }
     }
@@ -112,7 +121,10 @@ async fn offline(config: &Arc<Config>) -> Result<(Arc<Checkpoint>, Router)> {
     Ok((checkpoint, routes.router(Plane::Operator).layer(Extension(operator))))
 }
 
-async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, request: Request<Full<Bytes>>) -> Result<(StatusCode, Bytes)> {
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    request: Request<Full<Bytes>>,
+) -> Result<(StatusCode, Bytes)> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let reply = async move {
         let response = sender.send_request(request).await?;
@@ -124,7 +136,8 @@ async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, request: Request<
 
 fn decode<T: DeserializeOwned>((status, body): (StatusCode, Bytes)) -> Result<T> {
     if status.is_success() {
-        return serde_json::from_slice(&body).context("the server's answer is not understood; is it another version?");
+        return serde_json::from_slice(&body)
+            .context("the server's answer is not understood; is it another version?");
     }
     let reply: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
     Err(match reply.get("error").and_then(|error| error.as_str()) {

@@ -42,9 +42,12 @@ impl Desk {
 
     pub async fn guards(&self) -> Result<BTreeMap<String, Arc<Guard>>> {
         match self {
-            Self::Serving(runtime) => {
-                Ok(runtime.generation().sources.iter().map(|(name, source)| (name.clone(), source.guard())).collect())
-            }
+            Self::Serving(runtime) => Ok(runtime
+                .generation()
+                .sources
+                .iter()
+                .map(|(name, source)| (name.clone(), source.guard()))
+                .collect()),
             Self::Offline(_, config) => load_guards(config).await,
         }
     }

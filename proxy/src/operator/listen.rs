@@ -40,7 +40,8 @@ const MOST_CONNECTIONS: usize = 256;
 /// Binds every listener of the operator plane, and serves them in the background.
 pub async fn serve(runtime: Arc<Runtime>) -> Result<()> {
     let config = runtime.generation().config.clone();
-    let routes = api::routes(&Desk::Serving(runtime.clone()), health::routes(&runtime).merge(crate::mcp::routes()));
+    let routes =
+        api::routes(&Desk::Serving(runtime.clone()), health::routes(&runtime).merge(crate::mcp::routes()));
 
     let (path, _folder) = socket_path(&config.state)?;
     // The state folder is locked, so a socket that is there belongs to a server that is gone.
@@ -111,7 +112,8 @@ async fn serve_tls(stream: TcpStream, address: SocketAddr, router: Router, runti
     let peer = tls.verify(&stream);
     let identify = from_fn(move |mut request: Request, next: Next| {
         let operator = peer.clone().and_then(|peer| identify(&runtime, &peer));
-        let operator = operator.inspect_err(|refusal| runtime.checkpoint.login_failed(None, Some(address), refusal.code));
+        let operator = operator
+            .inspect_err(|refusal| runtime.checkpoint.login_failed(None, Some(address), refusal.code));
         async move {
             match operator {
                 Ok(operator) => {

@@ -27,7 +27,7 @@ const SCHEMA: &str = include_str!("schema.sql");
 
 pub enum Store {
     Embedded(embedded::Embedded),
-    Shared(shared::Shared),
+    Shared(Box<shared::Shared>),
 }
 
 impl Store {
@@ -35,7 +35,7 @@ impl Store {
         make_folder(&config.state)?;
         let store = match config.state_target()? {
             Some(target) => Self::Shared(
-                shared::Shared::open(target).await.context("cannot open the state at `state_url`")?,
+                shared::Shared::open(target).await.context("cannot open the state at `state_url`")?.into(),
             ),
             None => {
                 let path = config.state.join("state.db");
@@ -71,7 +71,7 @@ impl Store {
     pub fn follower(&self) -> Option<Self> {
         match self {
             Self::Embedded(_) => None,
-            Self::Shared(store) => Some(Self::Shared(store.follower())),
+            Self::Shared(store) => Some(Self::Shared(store.follower().into())),
         }
     }
 

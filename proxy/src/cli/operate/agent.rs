@@ -62,7 +62,8 @@ impl Command {
             }
         };
         print::reply(json, &changed, |Changed { subject, tier, held }| {
-            let held = if holds { format!("; held {}", print::count(held.rows, "row")) } else { String::new() };
+            let held =
+                if holds { format!("; held {}", print::count(held.rows, "row")) } else { String::new() };
             format!("{} is now {}{held}", print::plain(&name(subject)), tier.name())
         })?;
         Ok(print::problems(json, &changed.held.problems))
@@ -91,7 +92,14 @@ fn table(agents: &[Listed]) -> String {
             agent.stored.as_ref().map_or("the policy".into(), origin),
         ];
         let users = agent.quarantined_users.iter().map(move |user| {
-            [name(&user.subject), user.tier.name().into(), String::new(), String::new(), String::new(), origin(user)]
+            [
+                name(&user.subject),
+                user.tier.name().into(),
+                String::new(),
+                String::new(),
+                String::new(),
+                origin(user),
+            ]
         });
         [own].into_iter().chain(users)
     });

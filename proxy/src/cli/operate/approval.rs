@@ -35,7 +35,9 @@ impl Command {
                 print::reply(json, &approvals, |approvals| table(approvals))
             }
             Self::Show { id } => print::reply(json, &client.get(&path(&id, "")).await?, describe),
-            Self::Approve { id } => print::reply(json, &client.post(&path(&id, "/approve"), &()).await?, decided),
+            Self::Approve { id } => {
+                print::reply(json, &client.post(&path(&id, "/approve"), &()).await?, decided)
+            }
             Self::Deny { id } => print::reply(json, &client.post(&path(&id, "/deny"), &()).await?, decided),
         }?;
         Ok(ExitCode::SUCCESS)
@@ -51,7 +53,11 @@ fn cells(approval: &Approval) -> [String; 7] {
 }
 
 fn table(approvals: &[Approval]) -> String {
-    if approvals.is_empty() { "no requests".into() } else { print::table(LABELS, approvals.iter().map(cells)) }
+    if approvals.is_empty() {
+        "no requests".into()
+    } else {
+        print::table(LABELS, approvals.iter().map(cells))
+    }
 }
 
 fn describe(Shown { approval, statement }: &Shown) -> String {

@@ -40,12 +40,18 @@ impl Command {
             Client::Remote { .. } => None,
         };
         let is_sound = match self {
-            Self::Tail { filter, follow } => tail(client, local, filter, follow, json).await.map(|()| true)?,
+            Self::Tail { filter, follow } => {
+                tail(client, local, filter, follow, json).await.map(|()| true)?
+            }
             Self::Verify { file } => {
                 let report: Report = match (file, local) {
                     (Some(file), Some(config)) => audit::verify_stream(&file, &key(config).await?)?,
-                    (Some(_), None) => bail!("a file is checked with the state's own key, so leave out --cert"),
-                    (None, Some(config)) if !client.has_server().await => audit::verify(&config.state, &key(config).await?)?,
+                    (Some(_), None) => {
+                        bail!("a file is checked with the state's own key, so leave out --cert")
+                    }
+                    (None, Some(config)) if !client.has_server().await => {
+                        audit::verify(&config.state, &key(config).await?)?
+                    }
                     (None, _) => client.post("/v1/audit/verify", &()).await?,
                 };
                 print::reply(json, &report, verdict)?;
@@ -74,8 +80,15 @@ async fn key(config: &Config) -> Result<Keyed> {
     audit::key(&Vault::open(config, &Store::open(config).await?).await?).await
 }
 
-async fn tail(client: &Client, local: Option<&Config>, mut filter: Filter, follow: bool, json: bool) -> Result<()> {
-    let asks_server = client.has_server().await && local.is_some_and(|config| config.audit.output == Output::Stdout);
+async fn tail(
+    client: &Client,
+    local: Option<&Config>,
+    mut filter: Filter,
+    follow: bool,
+    json: bool,
+) -> Result<()> {
+    let asks_server =
+        client.has_server().await && local.is_some_and(|config| config.audit.output == Output::Stdout);
     loop {
         let Tail { records, last_seq } = match local.filter(|_| !asks_server) {
             Some(config) => {
@@ -106,9 +119,24 @@ fn field(record: &Value, name: &str) -> String {
 }
 
 fn line(record: &Value) -> String {
-    let kind = ["verdict", "action", "event"].into_iter().map(|name| field(record, name)).find(|kind| !kind.is_empty());
-    let shown = ["operator", "agent", "end_user", "source", "code", "offence", "reason", "approval", "relations", "rows"];
-    let details = shown.into_iter().map(|name| (name, field(record, name))).filter(|(_, value)| !value.is_empty());
+    let kind = ["verdict", "action", "event"]
+        .into_iter()
+        .map(|name| field(record, name))
+        .find(|kind| !kind.is_empty());
+    let shown = [
+        "operator",
+        "agent",
+        "end_user",
+        "source",
+        "code",
+        "offence",
+        "reason",
+        "approval",
+        "relations",
+        "rows",
+    ];
+    let details =
+        shown.into_iter().map(|name| (name, field(record, name))).filter(|(_, value)| !value.is_empty());
     let details = details.map(|(name, value)| match value.contains([' ', '"', '=']) {
         true => format!(" {name}={value:?}"),
         false => format!(" {name}={value}"),
@@ -139,16 +167,21 @@ fn explain(account: &Account) -> String {
     let record = &account.record;
     let names = record.as_object().into_iter().flat_map(|fields| fields.keys().map(String::as_str));
     let names = names.filter(|name| !["v", "mac", "rules"].contains(name));
-    let attrs = account.attrs.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join(", ");
+    let attrs =
+        account.attrs.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join(", ");
     let then = [("attrs", attrs), ("granted", account.granted.join(", "))];
     let mut parts = vec![print::fields(names.map(|name| (name, field(record, name))).chain(then))];
     for rule in &account.rules {
         let (applied, text) = (&rule.applied, print::block(&rule.text));
-        let title = format!("{} on {}, at line {} of the policy then:", applied.rule, applied.relation, applied.line);
+        let title =
+            format!("{} on {}, at line {} of the policy then:", applied.rule, applied.relation, applied.line);
         parts.push(format!("{}\n{text}", print::plain(&title)));
     }
     if !account.related.is_empty() {
-        parts.push(format!("Related records:\n{}", account.related.iter().map(line).collect::<Vec<_>>().join("\n")));
+        parts.push(format!(
+            "Related records:\n{}",
+            account.related.iter().map(line).collect::<Vec<_>>().join("\n")
+        ));
     }
     parts.extend(account.policy_error.iter().map(|error| format!("WARNING: {}", print::plain(error))));
     if !account.authentic {

@@ -25,7 +25,10 @@ pub struct Command {
 impl Command {
     pub async fn run(self, options: &Options) -> Result<ExitCode> {
         let client = self.reach.client(options)?;
-        ensure!(client.has_server().await, "no server is running for this config; start one with `rowgate serve`");
+        ensure!(
+            client.has_server().await,
+            "no server is running for this config; start one with `rowgate serve`"
+        );
         client.get::<Value>("/v1/status").await?;
         let link = console::serve(client, self.port)?;
         print::reply(options.json, &json!({ "url": link }), |_| {
@@ -45,6 +48,10 @@ fn open_browser(link: &str) {
     let opener = if cfg!(target_os = "macos") { Some("open") } else { has_display.then_some("xdg-open") };
     if let Some(opener) = opener {
         // If it fails, the link is printed anyway.
-        let _ = tokio::process::Command::new(opener).arg(link).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let _ = tokio::process::Command::new(opener)
+            .arg(link)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
     }
 }

@@ -40,12 +40,13 @@ fn describe(Listing { rows, total, .. }: &Listing) -> String {
         return "no held rows".into();
     }
     let cells = rows.iter().map(|held| {
-        let [agent, end_user, at, event] =
-            [&held.agent, &held.end_user, &held.at, &held.event].map(|stamp| stamp.clone().unwrap_or("-".into()));
+        let [agent, end_user, at, event] = [&held.agent, &held.end_user, &held.at, &held.event]
+            .map(|stamp| stamp.clone().unwrap_or("-".into()));
         let row = serde_json::Value::from(held.row.clone()).to_string();
         [held.id.clone(), held.source.clone(), held.table.clone(), agent, end_user, at, event, row]
     });
-    let table = print::table(["ID", "SOURCE", "TABLE", "AGENT", "END USER", "WRITTEN", "EVENT", "ROW"], cells);
+    let table =
+        print::table(["ID", "SOURCE", "TABLE", "AGENT", "END USER", "WRITTEN", "EVENT", "ROW"], cells);
     match total.unsigned_abs().saturating_sub(rows.len() as u64) {
         0 => table,
         more => format!("{table}\nand {more} more; --all lists them"),

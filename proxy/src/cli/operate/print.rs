@@ -36,11 +36,15 @@ pub fn plain(text: &str) -> String {
 
 /// Text of several lines, set off so that none can pass for the command's own output.
 pub fn block(text: &str) -> String {
-    text.lines().map(|line| format!("  | {}", plain(&line.replace('\t', "    ")))).collect::<Vec<_>>().join("\n")
+    text.lines()
+        .map(|line| format!("  | {}", plain(&line.replace('\t', "    "))))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<[String; N]> = [header.map(Into::into)].into_iter().chain(rows.map(|row| row.map(|cell| plain(&cell)))).collect();
+    let rows: Vec<[String; N]> =
+        [header.map(Into::into)].into_iter().chain(rows.map(|row| row.map(|cell| plain(&cell)))).collect();
     let mut widths = [0; N];
     for (width, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
         if let Some(width) = widths.get_mut(width) {

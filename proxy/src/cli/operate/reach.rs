@@ -29,20 +29,37 @@ impl Reach {
     pub fn client(self, options: &Options) -> Result<Client> {
         let Some(cert) = self.cert else {
             // Falling back to the local state would act on the wrong deployment.
-            anyhow::ensure!(self.server.is_none() && self.key.is_none() && self.ca.is_none(), "--server, --key and --ca need --cert");
+            anyhow::ensure!(
+                self.server.is_none() && self.key.is_none() && self.ca.is_none(),
+                "--server, --key and --ca need --cert"
+            );
             return Client::local(&options.config);
         };
         let address = match self.server {
             Some(address) => address,
             None => {
-                let listen = Config::load(&options.config)?.operator.context("the config has no [operator]; give --server")?.listen;
-                if listen.ip().is_unspecified() { format!("localhost:{}", listen.port()) } else { listen.to_string() }
+                let listen = Config::load(&options.config)?
+                    .operator
+                    .context("the config has no [operator]; give --server")?
+                    .listen;
+                if listen.ip().is_unspecified() {
+                    format!("localhost:{}", listen.port())
+                } else {
+                    listen.to_string()
+                }
             }
         };
         let ca = match self.ca {
             Some(ca) => ca,
-            None => Config::load(&options.config)?.tls.context("the config has no [tls]; give --ca")?.client_ca,
+            None => {
+                Config::load(&options.config)?.tls.context("the config has no [tls]; give --ca")?.client_ca
+            }
         };
-        Client::remote(Remote { address, ca, key: self.key.unwrap_or_else(|| cert.with_extension("key")), cert })
+        Client::remote(Remote {
+            address,
+            ca,
+            key: self.key.unwrap_or_else(|| cert.with_extension("key")),
+            cert,
+        })
     }
 }

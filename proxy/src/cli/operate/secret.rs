@@ -38,7 +38,8 @@ impl Command {
     pub async fn run(self, client: &Client, json: bool) -> Result<ExitCode> {
         match self {
             Self::Set { name, scope } => {
-                let stored: Stored = client.post("/v1/secrets", &NewSecret { name, scope, value: read_value()? }).await?;
+                let stored: Stored =
+                    client.post("/v1/secrets", &NewSecret { name, scope, value: read_value()? }).await?;
                 print::reply(json, &stored, |stored| format!("stored {}", stored.name))?;
                 if stored.master_key_is_generated {
                     eprintln!(
@@ -46,7 +47,8 @@ impl Command {
                          master_key_file` or ROWGATE_MASTER_KEY"
                     );
                 }
-                let problem = stored.reload_error.map(|error| format!("the server could not reload: {error}"));
+                let problem =
+                    stored.reload_error.map(|error| format!("the server could not reload: {error}"));
                 return Ok(print::problems(json, problem.as_slice()));
             }
             Self::List => print::reply(json, &client.get::<Vec<Secret>>("/v1/secrets").await?, |secrets| {
@@ -57,9 +59,11 @@ impl Command {
                 let master_key = new_master_key.as_deref().map(read_text).transpose()?;
                 let rotated = client.post("/v1/secrets/rotate", &Rotation { name, master_key }).await?;
                 print::reply(json, &rotated, |Rotated { scopes, master_key }| match master_key {
-                    true => "the master key is replaced; now give the new one to every replica, as `[secrets] \
+                    true => {
+                        "the master key is replaced; now give the new one to every replica, as `[secrets] \
                              master_key_file` or ROWGATE_MASTER_KEY"
-                        .into(),
+                            .into()
+                    }
                     false => format!("replaced {}", print::count(scopes.len() as u64, "data key")),
                 })
             }

@@ -71,7 +71,8 @@ pub(super) async fn list(State(desk): State<Desk>) -> Reply<Vec<Listed>> {
         stored.entry(tier.subject.agent.clone()).or_default().push(tier);
     }
     let declared = policy.agents.keys().map(|name| name.value.clone());
-    let names: BTreeSet<String> = declared.chain(checkpoint.standings.names()).chain(strikes.keys().cloned()).collect();
+    let names: BTreeSet<String> =
+        declared.chain(checkpoint.standings.names()).chain(strikes.keys().cloned()).collect();
     let describe = |name: String| {
         let agent = policy.agents.get(name.as_str()).cloned().or_else(|| policy.agent_named(&name).ok())?;
         let standing = checkpoint.standings.of(&name);
@@ -99,7 +100,9 @@ pub(super) async fn promote(
     let entry = find(&desk, &subject)?;
     let standing = desk.checkpoint().standings.of(&subject.agent);
     let tier = match (tier, &subject.end_user, standing.agent_tier(&entry)) {
-        (Some(Tier::Quarantined), ..) => return Err(bad("to quarantine an agent, use `rowgate agent quarantine`")),
+        (Some(Tier::Quarantined), ..) => {
+            return Err(bad("to quarantine an agent, use `rowgate agent quarantine`"));
+        }
         (Some(_), Some(_), _) => return Err(bad("an end user has the agent's tier, so none can be given")),
         (None, Some(_), _) if !standing.is_stored_as_quarantined(&subject) => {
             return Err(bad("that end user is not quarantined; `rowgate agent list` shows who is"));
@@ -120,10 +123,12 @@ pub(super) async fn quarantine(
 ) -> Reply<Changed> {
     let subject = Subject { agent, end_user };
     find(&desk, &subject)?;
-    let since = hold_since.as_deref().map(|text| parse_time(text, SystemTime::now())).transpose().map_err(bad)?;
+    let since =
+        hold_since.as_deref().map(|text| parse_time(text, SystemTime::now())).transpose().map_err(bad)?;
     // Stopping an agent is the one action that does not wait for the trail.
     desk.checkpoint().set_tier(&subject, Tier::Quarantined, "operator", &by.0).await?;
-    let recorded = desk.record(&by, "quarantine", json!({ "agent": subject.agent, "end_user": subject.end_user })).await;
+    let recorded =
+        desk.record(&by, "quarantine", json!({ "agent": subject.agent, "end_user": subject.end_user })).await;
     let mut held = match since {
         Some(since) => held::hold(&desk, &by, &subject, since).await,
         None => Changes::default(),
@@ -136,7 +141,9 @@ pub(super) async fn quarantine(
 fn find(desk: &Desk, Subject { agent: name, end_user }: &Subject) -> Result<Arc<Agent>, Failure> {
     let policy = desk.policy()?;
     if name.contains('*') && policy.agents.contains_key(name.as_str()) {
-        return Err(bad(format!("`{name}` is a pattern; name one agent, or remove the pattern from the policy")));
+        return Err(bad(format!(
+            "`{name}` is a pattern; name one agent, or remove the pattern from the policy"
+        )));
     }
     let unknown = |_| bad(format!("the policy has no agent `{name}`; `rowgate agent list` shows them"));
     let agent = policy.agent_named(name).map_err(unknown)?;
@@ -153,11 +160,16 @@ fn parse_time(text: &str, now: SystemTime) -> Result<SystemTime, String> {
     let ago = ago.map(|span| now.checked_sub(span).unwrap_or(SystemTime::UNIX_EPOCH));
     let stamp = text.replacen(' ', "T", 1);
     let complete = |rest: &&str| OffsetDateTime::parse(&format!("{stamp}{rest}"), &Rfc3339).ok();
-    let time = ago.or_else(|| ["", "Z", ":00", ":00Z", "T00:00:00Z"].iter().find_map(complete).map(Into::into));
+    let time =
+        ago.or_else(|| ["", "Z", ":00", ":00Z", "T00:00:00Z"].iter().find_map(complete).map(Into::into));
     match time {
-        Some(time) if time > now => Err(format!("`{text}` is in the future; a time with no zone is read as UTC")),
+        Some(time) if time > now => {
+            Err(format!("`{text}` is in the future; a time with no zone is read as UTC"))
+        }
         Some(time) => Ok(time.max(SystemTime::UNIX_EPOCH)),
-        None => Err(format!("`{text}` is not a time; give one such as 2h, 2026-03-01 or 2026-03-01T09:30:00Z")),
+        None => {
+            Err(format!("`{text}` is not a time; give one such as 2h, 2026-03-01 or 2026-03-01T09:30:00Z"))
+        }
     }
 }
 

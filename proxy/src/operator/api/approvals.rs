@@ -34,18 +34,26 @@ pub(super) async fn show(State(desk): State<Desk>, Path(id): Path<String>) -> Re
     find(&desk, &id).await.map(Json)
 }
 
-pub(super) async fn approve(State(desk): State<Desk>, Extension(by): Extension<Operator>, Path(id): Path<String>) -> Reply<Approval> {
+pub(super) async fn approve(
+    State(desk): State<Desk>,
+    Extension(by): Extension<Operator>,
+    Path(id): Path<String>,
+) -> Reply<Approval> {
     decide(&desk, &by, &id, true).await
 }
 
-pub(super) async fn deny(State(desk): State<Desk>, Extension(by): Extension<Operator>, Path(id): Path<String>) -> Reply<Approval> {
+pub(super) async fn deny(
+    State(desk): State<Desk>,
+    Extension(by): Extension<Operator>,
+    Path(id): Path<String>,
+) -> Reply<Approval> {
     decide(&desk, &by, &id, false).await
 }
 
 async fn find(desk: &Desk, id: &str) -> Result<Shown, Failure> {
     let found = desk.checkpoint().approval(&id.to_ascii_lowercase()).await?;
-    let (approval, statement) =
-        found.ok_or_else(|| bad(format!("there is no request `{id}`; `rowgate approval list` shows them")))?;
+    let (approval, statement) = found
+        .ok_or_else(|| bad(format!("there is no request `{id}`; `rowgate approval list` shows them")))?;
     Ok(Shown { approval, statement })
 }
 

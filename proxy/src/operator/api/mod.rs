@@ -61,7 +61,9 @@ pub(super) fn routes(desk: &Desk, others: Routes) -> Routes {
         ("/v1/secrets/rotate", post(secrets::rotate)),
         ("/v1/try", post(trial::run)),
     ];
-    let routes = table.into_iter().fold(others, |routes, (path, methods)| routes.route(path, methods.with_state(desk.clone())));
+    let routes = table
+        .into_iter()
+        .fold(others, |routes, (path, methods)| routes.route(path, methods.with_state(desk.clone())));
     let listed = routes.list().into_iter().chain([("/v1/routes", super::Plane::Operator)]);
     let listed: Value = listed.map(|(path, plane)| json!({ "path": path, "plane": plane })).collect();
     routes.route("/v1/routes", get(async move || Json(listed.clone())))

@@ -61,7 +61,8 @@ pub(super) async fn set(
         return Err(bad("a name or a scope is 1 to 200 letters, digits, `.`, `_`, `-` and `/`"));
     }
     let config = desk.config();
-    Target::parse(&value, config.folder()).map_err(|error| bad(format!("the value is not a DSN: {error:#}")))?;
+    Target::parse(&value, config.folder())
+        .map_err(|error| bad(format!("the value is not a DSN: {error:#}")))?;
     let vault = Vault::open(&config, &desk.checkpoint().store).await?;
     let details = json!({ "secret": name, "scope": scope });
     desk.act(&by, "set_secret", details, vault.set_secret(&name, &scope, &value.into())).await?;
@@ -83,8 +84,10 @@ pub(super) async fn rotate(
         desk.act(&by, "rotate_master_key", json!({}), vault.replace_master(key)).await?;
         return Ok(Json(Rotated { scopes: BTreeSet::new(), master_key: true }));
     }
-    let chosen = |secret: &Secret| name.as_ref().is_none_or(|name| *name == secret.name || *name == secret.scope);
-    let scopes: BTreeSet<_> = vault.secrets().await?.into_iter().filter(chosen).map(|secret| secret.scope).collect();
+    let chosen =
+        |secret: &Secret| name.as_ref().is_none_or(|name| *name == secret.name || *name == secret.scope);
+    let scopes: BTreeSet<_> =
+        vault.secrets().await?.into_iter().filter(chosen).map(|secret| secret.scope).collect();
     if name.is_some() && scopes.is_empty() {
         return Err(bad("there is no such secret or scope; `rowgate secret list` shows them"));
     }

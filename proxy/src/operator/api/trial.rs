@@ -7,7 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::{Reply, bad};
 use crate::operator::desk::Desk;
-use crate::preview::{Caller, Claimed, explanations};
+#[path = "../../preview/mod.rs"]
+mod preview;
+use preview::{Caller, Claimed, explanations};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,7 +28,9 @@ pub(super) async fn run(State(desk): State<Desk>, Json(trial): Json<Trial>) -> R
     let entry = desk.policy()?.agent_named(&agent).map_err(|refusal| bad(refusal.message))?;
     let tier = desk.checkpoint().standings.of(&agent).tier(&entry, end_user.as_deref());
     let claimed = Claimed { agent, end_user, claims, tier: Some(tier), source };
-    let caller = Caller::new(claimed, &desk.config(), &desk.guards().await?).map_err(|error| bad(error.to_string()))?;
-    let explain = move || json!({ "tier": tier, "role": caller.role, "statements": explanations(&caller, &sql) });
+    let caller = Caller::new(claimed, &desk.config(), &desk.guards().await?)
+        .map_err(|error| bad(error.to_string()))?;
+    let explain =
+        move || json!({ "tier": tier, "role": caller.role, "statements": explanations(&caller, &sql) });
     Ok(Json(tokio::task::spawn_blocking(explain).await?))
 }

@@ -61,9 +61,19 @@ pub fn serve(client: Client, port: u16) -> Result<String> {
     Ok(link)
 }
 
-async fn respond(State(console): State<Arc<Console>>, method: Method, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
-    let refused = (StatusCode::FORBIDDEN, "This link has been used, or is not valid. Run `rowgate console` for a new one.\n");
-    let mut response = console.answer(method, &uri, &headers, body).await.unwrap_or_else(|| refused.into_response());
+async fn respond(
+    State(console): State<Arc<Console>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let refused = (
+        StatusCode::FORBIDDEN,
+        "This link has been used, or is not valid. Run `rowgate console` for a new one.\n",
+    );
+    let mut response =
+        console.answer(method, &uri, &headers, body).await.unwrap_or_else(|| refused.into_response());
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -78,20 +88,28 @@ async fn respond(State(console): State<Arc<Console>>, method: Method, uri: Uri, 
 impl Console {
     async fn answer(&self, method: Method, uri: &Uri, headers: &HeaderMap, body: Bytes) -> Option<Response> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        let same = |given: &str, secret: &str| verify_slices_are_equal(given.as_bytes(), secret.as_bytes()).is_ok();
+        let same =
+            |given: &str, secret: &str| verify_slices_are_equal(given.as_bytes(), secret.as_bytes()).is_ok();
         // Another name would be a web site that has pointed its own at this machine. The port may differ,
         // behind an SSH tunnel.
-        let host = text(header::HOST).filter(|host| matches!(host.split(':').next(), Some("127.0.0.1" | "localhost")))?;
+        let host = text(header::HOST)
+            .filter(|host| matches!(host.split(':').next(), Some("127.0.0.1" | "localhost")))?;
         if text(header::ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host)) {
             return None;
         }
         if uri.path() == "/" {
-            let is_first = method == Method::GET && same(uri.query()?, &self.token) && !self.is_spent.swap(true, Ordering::SeqCst);
+            let is_first = method == Method::GET
+                && same(uri.query()?, &self.token)
+                && !self.is_spent.swap(true, Ordering::SeqCst);
             let cookie = format!("{}; Path={}/; HttpOnly; SameSite=Lax", self.cookie, self.path);
-            return is_first.then(|| ([(header::SET_COOKIE, cookie)], Redirect::to(&format!("{}/", self.path))).into_response());
+            return is_first.then(|| {
+                ([(header::SET_COOKIE, cookie)], Redirect::to(&format!("{}/", self.path))).into_response()
+            });
         }
         let (prefix, rest) = uri.path_and_query()?.as_str().split_at_checked(self.path.len())?;
-        if !same(prefix, &self.path) || !text(header::COOKIE)?.split(';').any(|cookie| same(cookie.trim(), &self.cookie)) {
+        if !same(prefix, &self.path)
+            || !text(header::COOKIE)?.split(';').any(|cookie| same(cookie.trim(), &self.cookie))
+        {
             return None;
         }
         if let Some((_, kind, content)) = FILES.into_iter().find(|(path, ..)| *path == rest) {

@@ -80,7 +80,9 @@ pub enum Verdict {
 
 impl Selection {
     pub fn names_rows(&self) -> bool {
-        self.all || !self.ids.is_empty() || [&self.agent, &self.end_user, &self.event].iter().any(|it| it.is_some())
+        self.all
+            || !self.ids.is_empty()
+            || [&self.agent, &self.end_user, &self.event].iter().any(|it| it.is_some())
     }
 
     fn values(&self) -> [&(dyn ToSql + Sync); 4] {
@@ -109,7 +111,9 @@ fn problem(source: &str, table: &Table, error: &anyhow::Error) -> String {
 
 pub async fn list(desk: &Desk, selection: &Selection) -> Result<Listing> {
     let mut listing = Listing::default();
-    for (mut client, store) in open(desk, Store::matching(desk, selection).await?, &mut listing.problems).await {
+    for (mut client, store) in
+        open(desk, Store::matching(desk, selection).await?, &mut listing.problems).await
+    {
         for table in &store.tables {
             if let Err(error) = list_table(&mut client, &store.source, table, selection, &mut listing).await {
                 listing.problems.push(problem(&store.source, table, &error));
@@ -119,7 +123,13 @@ pub async fn list(desk: &Desk, selection: &Selection) -> Result<Listing> {
     Ok(listing)
 }
 
-async fn list_table(client: &mut Client, source: &str, table: &Table, selection: &Selection, into: &mut Listing) -> Result<()> {
+async fn list_table(
+    client: &mut Client,
+    source: &str,
+    table: &Table,
+    selection: &Selection,
+    into: &mut Listing,
+) -> Result<()> {
     let (name, selected) = (&table.name, table.selected()?);
     let stamps = ["agent", "end_user", "at", "event"].map(|key| table.value(key)).join(", ");
     let order = table.column("at").map_or(String::new(), |at| format!("ORDER BY r.{at}"));
@@ -144,17 +154,22 @@ async fn list_table(client: &mut Client, source: &str, table: &Table, selection:
         });
     }
     let count = format!("SELECT count(*) FROM {name} r WHERE {selected}");
-    into.total += transaction.query_one(&count, &selection.values()).await.map_err(described)?.try_get::<_, i64>(0)?;
+    into.total +=
+        transaction.query_one(&count, &selection.values()).await.map_err(described)?.try_get::<_, i64>(0)?;
     Ok(())
 }
 
 pub async fn decide(desk: &Desk, by: &Operator, selection: &Selection, verdict: Verdict) -> Result<Changes> {
     let mut changes = Changes::default();
-    for (mut client, store) in open(desk, Store::matching(desk, selection).await?, &mut changes.problems).await {
+    for (mut client, store) in
+        open(desk, Store::matching(desk, selection).await?, &mut changes.problems).await
+    {
         for table in &store.tables {
             let (name, held, selected) = (&table.name, table.column("held")?, table.selected()?);
             let (action, sql) = match verdict {
-                Verdict::Release => ("release", format!("UPDATE {name} r SET {held} = false WHERE {selected}")),
+                Verdict::Release => {
+                    ("release", format!("UPDATE {name} r SET {held} = false WHERE {selected}"))
+                }
                 Verdict::Reject => ("reject", format!("DELETE FROM {name} r WHERE {selected}")),
             };
             let details = json!({ "agent": selection.agent, "end_user": selection.end_user });
@@ -165,7 +180,9 @@ pub async fn decide(desk: &Desk, by: &Operator, selection: &Selection, verdict: 
     let wanted = selection.ids.iter().collect::<std::collections::BTreeSet<_>>().len() as u64;
     if changes.rows < wanted && changes.problems.is_empty() {
         let gone = wanted - changes.rows;
-        changes.problems.push(format!("{gone} of the ids name no held row; a row that changes gets a new id"));
+        changes
+            .problems
+            .push(format!("{gone} of the ids name no held row; a row that changes gets a new id"));
     }
     Ok(changes)
 }
@@ -185,7 +202,8 @@ pub async fn hold(desk: &Desk, by: &Operator, subject: &Subject, since: SystemTi
         }
         for table in &store.tables {
             let since_text = humantime::format_rfc3339_micros(since).to_string();
-            let details = json!({ "agent": subject.agent, "end_user": subject.end_user, "since": since_text });
+            let details =
+                json!({ "agent": subject.agent, "end_user": subject.end_user, "since": since_text });
             let change = Change { desk, by, action: "hold", details, source: &store.source, table };
             let held = async {
                 let (held, agent, at) = (table.column("held")?, table.column("agent")?, table.column("at")?);
@@ -240,7 +258,8 @@ impl Change<'_> {
             return Ok(0);
         }
         let mut details = self.details.as_object().cloned().unwrap_or_default();
-        let facts = [("source", json!(self.source)), ("relations", json!([self.table.name])), ("rows", json!(rows))];
+        let facts =
+            [("source", json!(self.source)), ("relations", json!([self.table.name])), ("rows", json!(rows))];
         details.extend(facts.map(|(name, value)| (name.into(), value)));
         let commit = async { transaction.commit().await.map_err(described) };
         self.desk.act(self.by, self.action, details.into(), commit).await.map(|()| rows)

@@ -15,7 +15,8 @@ use crate::upstream::described;
 
 /// Names a row by all its content, so that a row which changed after it was listed is not released.
 /// It also serves tables with no key.
-pub const ROW_ID: &str = "left(encode(sha256(convert_to(r.tableoid::text || ROW(r.*)::text, 'UTF8')), 'hex'), 20)";
+pub const ROW_ID: &str =
+    "left(encode(sha256(convert_to(r.tableoid::text || ROW(r.*)::text, 'UTF8')), 'hex'), 20)";
 
 pub struct Table {
     pub name: String,
@@ -33,10 +34,15 @@ pub struct Store {
 impl Store {
     /// The sources that have a table which the selection names.
     pub async fn matching(desk: &Desk, selection: &Selection) -> Result<Vec<Self>> {
-        let named = |wanted: &Option<String>, names: &[&String]| wanted.as_ref().is_none_or(|wanted| names.contains(&wanted));
+        let named = |wanted: &Option<String>, names: &[&String]| {
+            wanted.as_ref().is_none_or(|wanted| names.contains(&wanted))
+        };
         let store = |(source, guard): (String, Arc<Guard>)| {
-            let tables = guard.provenance_tables().into_iter().map(|(relation, provenance)| Table::new(relation, provenance));
-            let tables: Vec<_> = tables.filter(|table| named(&selection.table, &[&table.name, &table.bare_name])).collect();
+            let tables = provenance_tables(&guard)
+                .into_iter()
+                .map(|(relation, provenance)| Table::new(relation, provenance));
+            let tables: Vec<_> =
+                tables.filter(|table| named(&selection.table, &[&table.name, &table.bare_name])).collect();
             (named(&selection.source, &[&source]) && !tables.is_empty()).then_some(Self { source, tables })
         };
         let stores: Vec<Self> = desk.guards().await?.into_iter().filter_map(store).collect();
@@ -48,9 +54,11 @@ impl Store {
 
     pub async fn connect(&self, desk: &Desk) -> Result<Client> {
         let target = match desk {
-            Desk::Serving(runtime) => {
-                runtime.generation().sources.get(&self.source).and_then(|source| source.target(Lane::Write).cloned())
-            }
+            Desk::Serving(runtime) => runtime
+                .generation()
+                .sources
+                .get(&self.source)
+                .and_then(|source| source.target(Lane::Write).cloned()),
             Desk::Offline(_, config) => config.target(&self.source, Lane::Write).await?.map(Arc::new),
         };
         Ok(target.context("the source has no write_url")?.client().await?)
@@ -72,7 +80,8 @@ impl Table {
         let Provenance { agent, end_user, at, event, held } = &self.provenance;
         let columns: [(&str, &Option<Text>); 5] =
             [("agent", agent), ("end_user", end_user), ("at", at), ("event", event), ("held", held)];
-        let found = columns.into_iter().find(|(name, _)| *name == key).and_then(|(_, column)| column.as_ref());
+        let found =
+            columns.into_iter().find(|(name, _)| *name == key).and_then(|(_, column)| column.as_ref());
         found.map(|column| quoted(column)).with_context(|| format!("its provenance has no `{key}` column"))
     }
 
@@ -88,7 +97,8 @@ impl Table {
 
     /// The held rows that [`Selection::values`] picks. A NULL in the `held` column counts as held.
     pub fn selected(&self) -> Result<String> {
-        let matches = |number: u8, key| format!("(${number}::text IS NULL OR {} = ${number})", self.value(key));
+        let matches =
+            |number: u8, key| format!("(${number}::text IS NULL OR {} = ${number})", self.value(key));
         Ok(format!(
             "r.{} IS NOT FALSE AND (cardinality($1::text[]) = 0 OR {ROW_ID} = ANY($1)) AND {} AND {} AND {}",
             self.column("held")?,
@@ -102,7 +112,8 @@ impl Table {
     pub async fn begin<'a>(&self, client: &'a mut Client) -> Result<Transaction<'a>> {
         let transaction = client.transaction().await.map_err(described)?;
         // The row security that `rowgate compile` writes lets this role through.
-        let settings = "SET LOCAL rowgate.role = '*'; SET LOCAL lock_timeout = '10s'; SET LOCAL TimeZone = 'UTC'";
+        let settings =
+            "SET LOCAL rowgate.role = '*'; SET LOCAL lock_timeout = '10s'; SET LOCAL TimeZone = 'UTC'";
         transaction.batch_execute(settings).await.map_err(described)?;
         let blind = "SELECT row_security_active($1::oid) AND NOT EXISTS
             (SELECT FROM pg_catalog.pg_policy WHERE polrelid = $1 AND polpermissive
@@ -118,4 +129,14 @@ impl Table {
         }
         Ok(transaction)
     }
+}
+
+fn provenance_tables(guard: &Guard) -> Vec<(&Relation, &Provenance)> {
+    let rules =
+        guard.policy.sources.get(guard.options.name.as_str()).into_iter().flat_map(|source| &source.tables);
+    let named = rules.filter_map(|(name, rule)| {
+        let names = rowgate_policy::sql::names(name, '.')?;
+        Some((guard.catalog.relation(names.first()?, names.get(1)?)?, rule.provenance.as_ref()?))
+    });
+    named.collect()
 }
