@@ -14,7 +14,12 @@ RELEASE := $(if $(filter file,$(origin BINARY)),build)
 PG_BIN ?= $(ROWGATE_CACHE)/postgres-18/bin
 RIG = --rowgate $(BINARY) --postgres $(PG_BIN)
 
-.PHONY: build demo setup test test-pg18 lint bench bench-quick
+# Base images. A machine with no registry can use the stand-ins that .ci/stand-ins/build.sh makes.
+export RUST_IMAGE ?= rust:1.95-bookworm
+export RUNTIME_IMAGE ?= debian:bookworm-slim
+export POSTGRES_IMAGE ?= postgres:18
+
+.PHONY: build demo setup test test-pg18 test-docker lint bench bench-quick soak image dist
 
 build: ## Build target/release/rowgate
 	@scripts/setup.sh build
@@ -33,6 +38,9 @@ test: setup ## Run every test; ARGS=NAME runs those that match
 test-pg18: setup ## Run the integration suite on PostgreSQL 18
 	ROWGATE_TEST_PG_BIN=$(ROWGATE_CACHE)/postgres-18/bin cargo test --locked --workspace --test suite $(ARGS)
 
+test-docker: setup image ## Test the image, the Compose file, and the suite against Postgres in Docker
+	scripts/test-docker.sh
+
 lint: ## Check formatting, lints and types, in every language
 	@scripts/setup.sh lint
 	cargo fmt --all --check
@@ -50,3 +58,13 @@ bench: $(RELEASE) ## Measure against PgBouncer, for about 15 minutes; ARGS=--hel
 
 bench-quick: SLICE = --parts throughput --workloads lookup --modes simple --clients 16
 bench-quick: bench ## Measure the key lookup alone, for about 30 seconds
+
+soak: $(RELEASE) ## Check every row under 500 clients, cancels, reloads and migrations; DURATION is in seconds
+	@scripts/setup.sh bench
+	PYTHONPATH=tests $(VENV)/python -m bench.soak $(RIG) --seconds $(or $(DURATION),1200) $(ARGS)
+
+image: ## Build the Docker image rowgate:latest
+	docker build --file docker/Dockerfile --build-arg RUST_IMAGE --build-arg RUNTIME_IMAGE --tag rowgate .
+
+dist: $(RELEASE) ## Pack the binary, completions, schemas, manual and examples into dist/
+	scripts/dist.sh $(BINARY)

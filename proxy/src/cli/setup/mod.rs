@@ -1,6 +1,7 @@
 //! Commands that get a newcomer going.
 
 mod demo;
+mod health;
 mod init;
 
 use std::io::Write;
@@ -19,6 +20,8 @@ pub enum Command {
     Demo(demo::Arguments),
     /// Read a database, and write certificates, a config and a starter policy for it
     Init(init::Arguments),
+    /// Succeed if the proxy that the config describes is ready
+    Health,
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of a TOML file, for editors
@@ -38,6 +41,7 @@ impl Command {
         match self {
             Self::Demo(arguments) => arguments.run(options).await?,
             Self::Init(arguments) => arguments.run(options).await?,
+            Self::Health => health::run(options)?,
             Self::Completions { shell } => {
                 // Given the standard output itself, the generator panics on a closed pipe.
                 let mut script = Vec::new();
