@@ -1,0 +1,216 @@
+//! Random message sequences get the same replies from the proxy as from Postgres.
+
+use fastrand::Rng;
+
+use super::*;
+
+const QUERIES: &[&str] = &[
+    "SELECT id, name FROM items ORDER BY id",
+    "SELECT name FROM items WHERE id = 2",
+    "SELECT name FROM items WHERE id = $1",
+    "SELECT id FROM items WHERE id > $1 AND name <> 'item 4' ORDER BY 1",
+    "SELECT 6 / (3 - n) FROM generate_series(1, 4) n",
+    "SELECT 1 / 0",
+    "SELECT 'é', name FROM items WHERE id = 'x'",
+    "SELECT 'é', lower(id) FROM items",
+    "SELECT '2020-01-02 03:04+00'::timestamptz, 1.0::float8 / 3",
+    "SELECT id FROM log ORDER BY id",
+    "SELECT FROM",
+    "",
+    "COPY (SELECT * FROM items WHERE id < 3 ORDER BY id) TO STDOUT",
+    "EXPLAIN (COSTS OFF) SELECT 1",
+];
+
+const COMMANDS: &[&str] = &[
+    "BEGIN",
+    "BEGIN",
+    "BEGIN",
+    "BEGIN ISOLATION LEVEL REPEATABLE READ",
+    "COMMIT",
+    "COMMIT AND CHAIN",
+    "ROLLBACK",
+    "SAVEPOINT a",
+    "SAVEPOINT b",
+    "RELEASE a",
+    "ROLLBACK TO a",
+    "ROLLBACK TO b",
+    "SET TIME ZONE 'asia/tokyo'",
+    "SET TIME ZONE 'nowhere'",
+    "SET DateStyle = german",
+    "SET extra_float_digits = -3",
+    "SELECT set_config('TimeZone', 'Europe/Paris', true)",
+    "SET search_path = other, public",
+    "RESET ALL",
+    "SHOW timezone",
+    "SHOW transaction_isolation",
+    "DECLARE c SCROLL CURSOR FOR SELECT id FROM items ORDER BY id",
+    "DECLARE p BINARY CURSOR FOR SELECT id FROM items ORDER BY id",
+    "DECLARE h CURSOR WITH HOLD FOR SELECT id FROM items ORDER BY id",
+    "FETCH 2 FROM c",
+    "FETCH BACKWARD 1 FROM c",
+    "MOVE 1 FROM c",
+    "FETCH 2 FROM h",
+    "CLOSE c",
+    "CLOSE h",
+    "PREPARE q(int) AS SELECT $1, name FROM items WHERE id = $1",
+    "EXECUTE q(3)",
+    "DEALLOCATE q",
+    "DEALLOCATE s",
+];
+
+const WRITES: &[&str] = &[
+    "INSERT INTO log VALUES (1, 1)",
+    "INSERT INTO log VALUES (2, 9)",
+    "INSERT INTO log SELECT coalesce(max(id), 0) + 1, 2 FROM log",
+    "INSERT INTO log VALUES ($1, 1)",
+    "UPDATE log SET item = 3 WHERE id = 1",
+    "DELETE FROM log WHERE id < 3",
+];
+
+struct Generator {
+    rng: Rng,
+    writes: bool,
+}
+
+impl Generator {
+    fn pick(&mut self, choices: &[&'static str]) -> &'static str {
+        self.rng.choice(choices).unwrap()
+    }
+
+    fn sql(&mut self) -> &'static str {
+        match self.rng.u8(..10) {
+            0..3 if self.writes => self.pick(WRITES),
+            0..4 => self.pick(QUERIES),
+            _ => self.pick(COMMANDS),
+        }
+    }
+
+    fn bind(&mut self, portal: &str, statement: &str, values: usize) -> Vec<u8> {
+        let mut bind = raw::bind(portal, statement, &[self.pick(&["1", "2", "3", "x"])][..values]);
+        if self.rng.u8(..4) == 0 {
+            bind.splice(bind.len() - 2.., [0, 1, 0, 1]);
+            bind = raw::message('B', &bind[5..]);
+        }
+        bind
+    }
+
+    /// Messages that end in one ReadyForQuery.
+    fn batch(&mut self) -> Vec<Vec<u8>> {
+        if self.rng.u8(..5) < 2 {
+            let statements: Vec<_> = (0..self.rng.usize(1..4)).map(|_| self.sql()).collect();
+            return vec![raw::query(&statements.join("; "))];
+        }
+        let mut messages = Vec::new();
+        for _ in 0..self.rng.usize(1..4) {
+            let (statement, portal) = (self.pick(&["", "", "s", "t"]), self.pick(&["", "", "", "p"]));
+            let (sql, limit) = (self.sql(), self.rng.choice([0, 0, 1, 2]).unwrap());
+            let values = usize::from(sql.contains("$1") && !sql.starts_with("PREPARE"));
+            match self.rng.u8(..14) {
+                0 => messages.extend([raw::parse(statement, sql, &[]), raw::describe('S', statement)]),
+                1 => messages.push(raw::describe('S', statement)),
+                2 => messages.push(raw::describe('P', self.pick(&["", "p", "c"]))),
+                3 => messages.push(raw::close('S', statement)),
+                4 => messages.push(raw::close('P', self.pick(&["", "p", "c"]))),
+                5 => messages.push(raw::execute(portal, limit)),
+                6 => messages.push(raw::flush()),
+                7 => messages.extend([
+                    self.bind(portal, statement, values),
+                    raw::describe('P', portal),
+                    raw::execute(portal, limit),
+                ]),
+                _ => {
+                    messages.extend([raw::parse(statement, sql, &[]), self.bind(portal, statement, values)]);
+                    messages.extend(self.rng.bool().then(|| raw::describe('P', portal)));
+                    messages.push(raw::execute(portal, limit));
+                }
+            }
+        }
+        messages.push(raw::sync());
+        messages
+    }
+}
+
+/// Leaves out what may differ: the words of errors, and which table a column comes from.
+fn essence(frames: &[Frame]) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for frame in frames {
+        let line = match frame.tag {
+            'E' | 'N' => format!("{} {} {:?}", frame.tag, frame.failure().sqlstate, frame.failure().position),
+            'S' if frame.body.starts_with(b"search_path") => continue,
+            'T' => {
+                let (mut rest, mut columns) = (&frame.body[2..], String::from("T"));
+                while let Some(end) = rest.iter().position(|&byte| byte == 0) {
+                    columns += &format!(" {}:{:?}", rest[..end].escape_ascii(), &rest[end + 7..end + 19]);
+                    rest = &rest[end + 19..];
+                }
+                columns
+            }
+            _ => format!("{frame:?}"),
+        };
+        lines.push(line);
+    }
+    // Changed settings are announced in no particular order.
+    lines.chunk_by_mut(|a, b| a.starts_with("S(") && b.starts_with("S(")).for_each(<[String]>::sort);
+    lines
+}
+
+/// `ROWGATE_TEST_CASES` runs more than the usual number.
+async fn compare(writes: bool) {
+    let (proxy, twin) = (serve("").await, Database::new(SCHEMA).await);
+    let login = proxy.login("bot").database(if writes { "shop.write" } else { "shop" });
+    let cases = std::env::var("ROWGATE_TEST_CASES").map_or(150, |cases| cases.parse().unwrap());
+    let mut theirs = twin.raw().await;
+    for seed in 0..cases {
+        let mut generator = Generator { rng: Rng::with_seed(seed), writes };
+        let (mut ours, mut history) = (login.raw().await, String::new());
+        for _ in 0..20 {
+            let batch = generator.batch();
+            history += &format!(
+                "{}\n",
+                batch
+                    .iter()
+                    .map(|message| format!("{}({})", message[0] as char, message[5..].escape_ascii()))
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            );
+            let expected = theirs.exchange(&batch).await;
+            // A batch may reach the proxy in parts.
+            let (first, second) = batch.split_at(if generator.rng.u8(..4) == 0 {
+                generator.rng.usize(..batch.len())
+            } else {
+                0
+            });
+            ours.send(first).await;
+            let actual = ours.exchange(second).await;
+            assert_eq!(
+                essence(&actual),
+                essence(&expected),
+                "seed {seed}:\n{history}\n{actual:?}\n{expected:?}"
+            );
+            history += &format!("    -> {}\n", raw::tags(&expected));
+            // Most of a failed transaction's statements get the same answer, so few stay in one for long.
+            if expected.last().unwrap().body == b"E" && generator.rng.bool() {
+                let recover =
+                    generator.pick(&["ROLLBACK TO a", "ROLLBACK TO b", "ROLLBACK; BEGIN; SAVEPOINT a"]);
+                history += &format!("Q({recover})\n");
+                assert_eq!(
+                    essence(&ask(&mut ours, recover).await),
+                    essence(&ask(&mut theirs, recover).await),
+                    "seed {seed}:\n{history}"
+                );
+            }
+        }
+        ask(&mut theirs, "ROLLBACK").await;
+        ask(&mut theirs, "DISCARD ALL").await;
+    }
+}
+
+#[tokio::test]
+async fn reads_get_the_replies_that_postgres_gives() {
+    compare(false).await;
+}
+
+#[tokio::test]
+async fn writes_get_the_replies_that_postgres_gives() {
+    compare(true).await;
+}
