@@ -38,7 +38,7 @@ async fn a_runaway_result_is_stopped_upstream() {
     let client = proxy.login("small").connect().await;
     client.run("BEGIN; DECLARE c CURSOR FOR TABLE items; SAVEPOINT a").await;
     client.refusal("SELECT generate_series(1, 2000000000)").await.assert("54000", "row_limit");
-    assert_eq!(client.value("ROLLBACK TO a; FETCH 1 FROM c").await, "1");
+    assert_eq!(client.rows("ROLLBACK TO a; FETCH 1 FROM c").await, ["1|item 1"]);
 }
 
 #[tokio::test]

@@ -94,6 +94,9 @@ type Located = (Token, Range<usize>);
 
 /// The tokens, less comments.
 fn tokens(sql: &str) -> Result<Vec<Located>, Refusal> {
+    if sql.is_empty() {
+        return Ok(Vec::new());
+    }
     let tokens = pg_query::scan_tokens(sql).map_err(|error| Refusal::new(Code::SYNTAX, error.to_string()))?;
     let located = tokens.iter().map(|token| (token.token(), token.start as usize..token.end as usize));
     Ok(located.filter(|(token, _)| !matches!(token, Token::SqlComment | Token::CComment)).collect())

@@ -8,7 +8,6 @@ mod cancels;
 mod driver;
 mod link;
 mod machine;
-mod pump;
 mod settings;
 mod statement;
 

@@ -41,6 +41,15 @@ impl<'a> Frame<'a> {
             Some(Self { tag, body: buffer.get(HEADER..size)?, bytes: buffer.get(..size)? })
         }))
     }
+
+    /// The whole frames at the front of `buffer`.
+    pub fn all(mut buffer: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let frame = Self::first(buffer, usize::MAX).ok()??;
+            buffer = buffer.get(frame.bytes.len()..)?;
+            Some(frame)
+        })
+    }
 }
 
 /// Reads one frame's tag and body, and not a byte beyond it. A bad length is `InvalidData`, with a

@@ -7,6 +7,7 @@ use rowgate_policy::Refusal;
 use super::{Machine, Need};
 use crate::checkpoint::Outcome;
 use crate::session::link::Reply;
+use crate::wire::Frame;
 
 /// More than this is released without waiting for the end of the result.
 const STREAM_BYTES: usize = 32 << 10;
@@ -17,8 +18,6 @@ pub struct Answer {
     pub released: BytesMut,
     /// Where the rows of the running statement start in `staged`.
     pub rows_start: Option<usize>,
-    /// Where the last statement's CommandComplete is in `staged`.
-    pub last_tag: Option<std::ops::Range<usize>>,
     /// The client has sent a Flush since the last ReadyForQuery.
     pub is_awaited: bool,
     has_records: bool,
@@ -29,6 +28,16 @@ pub struct Answer {
 impl Answer {
     pub fn is_unaudited(&self) -> bool {
         self.has_records
+    }
+
+    /// Takes back the CommandComplete at the end, if there is one.
+    pub fn withdraw_tag(&mut self) {
+        let end = self.staged.as_ptr_range().end;
+        let last = Frame::all(&self.staged).last();
+        let size = last
+            .filter(|last| last.tag == b'C' && last.bytes.as_ptr_range().end == end)
+            .map(|last| last.bytes.len());
+        self.staged.truncate(self.staged.len() - size.unwrap_or(0));
     }
 
     /// Notes a record that nothing staged depends on.
@@ -95,7 +104,6 @@ impl Machine {
             answer.released.extend_from_slice(&staged);
         }
         answer.rows_start = answer.rows_start.map(|_| 0);
-        answer.last_tag = None;
         self.journal.rewind = None;
     }
 

@@ -81,17 +81,17 @@ impl Machine {
         let ticket = self.admit()?;
         let role = self.caller.grant.guard.policy.roles.get(&*self.caller.grant.role);
         let has_functions = role.is_some_and(|role| !role.functions.is_empty());
-        let link = self.link_for(approved)?;
+        let link = self.open(writes)?;
         link.make_block();
         link.may_hold_locks |= has_functions;
         if writes {
             self.prepare_write(approved, ticket, self.transaction.portals_made + 1)?;
             self.transaction.wrote_as = self.transaction.wrote_as.max(Some(self.caller.tier));
         }
-        let link = self.link_for(approved)?;
+        let link = self.link()?;
         let statement = link.prepare(approved, prepared);
         link.bind(name, statement.as_deref(), arguments, prepared, &call.lifted);
-        self.transaction.is_frozen = true;
+        (self.transaction.is_frozen, self.transaction.has_snapshot) = (true, true);
         self.transaction.read_clock |= approved.reads_clock;
         Ok(())
     }

@@ -79,6 +79,11 @@ impl Machine {
             _ => self.run(command, arguments.get())?,
         };
         self.journal.rewind = None;
+        // These count as queries, after which it is too late to set the isolation level.
+        self.transaction.has_snapshot |= matches!(
+            **command,
+            Command::Select(_) | Command::Prepare { .. } | Command::Deallocate(_) | Command::Close(_)
+        );
 
         let (is_simple, limit) =
             (self.script.is_some(), if limit == 0 { usize::MAX } else { limit as usize });
@@ -164,7 +169,8 @@ impl Machine {
                 "CLOSE CURSOR ALL"
             }
             Command::Fetch { cursor, .. } => return Err(portals::missing(cursor).into()),
-            Command::Empty | Command::Execute(_) => {
+            Command::Execute(execute) => return Err(super::decide::missing(&execute.name).into()),
+            Command::Empty => {
                 return Err(Refusal::new(Code::UNSUPPORTED, "this statement cannot be run").into());
             }
         };

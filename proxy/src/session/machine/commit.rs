@@ -7,6 +7,7 @@ use super::{Machine, Need, Step, Stop};
 use crate::checkpoint::Outcome;
 
 const TIER_LOWERED: Code = Code::new("tier_lowered", "42501");
+const OUTCOME_UNKNOWN: Code = Code::new("outcome_unknown", "08007");
 
 /// From `Asked` on, an error ends the transaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +53,13 @@ impl Machine {
         self.link()?.commit(&profile);
         self.transaction.commit = Commit::Sent;
         Err(Stop::Wait)
+    }
+
+    /// What to tell the client if the connection were lost now, when that is more than that it was lost.
+    pub(super) fn unknown_outcome(&self) -> Option<Refusal> {
+        let message = "the connection ended during COMMIT; the writes may or may not have happened, \
+                       so check before you repeat them";
+        (self.transaction.commit == Commit::Sent).then(|| Refusal::new(OUTCOME_UNKNOWN, message))
     }
 
     /// Records the fate of the writes from this one on.

@@ -34,12 +34,14 @@ pub struct Statements {
     bytes: usize,
 }
 
+pub fn missing(name: &str) -> Refusal {
+    Refusal::new(NO_SUCH_STATEMENT, format!("prepared statement \"{name}\" does not exist"))
+}
+
 impl Statements {
     pub fn get(&self, name: &str) -> Result<&Arc<Prepared>, Refusal> {
         let found = if name.is_empty() { self.unnamed.as_ref() } else { self.named.get(name) };
-        found.ok_or_else(|| {
-            Refusal::new(NO_SUCH_STATEMENT, format!("prepared statement \"{name}\" does not exist"))
-        })
+        found.ok_or_else(|| missing(name))
     }
 
     pub fn put(&mut self, name: &str, prepared: Option<Arc<Prepared>>) -> Option<Arc<Prepared>> {
@@ -91,7 +93,9 @@ impl Machine {
         self.caller.check_tier();
         let old = self.statements.get(name)?.clone();
         // What EXECUTE names may have been replaced.
-        if self.holds(&old) && old.substituted.is_none() {
+        let is_execute = old.substituted.is_some()
+            || old.command().is_some_and(|command| matches!(**command, Command::Execute(_)));
+        if self.holds(&old) && !is_execute {
             return Ok(self.scratch.prepared.insert(old).clone());
         }
         let new = self.decide(&old.text)?;
@@ -136,8 +140,8 @@ impl Machine {
         let mut substituted = None;
         if let Statement::Command(command) = &verdict
             && let Command::Execute(execute) = &**command
+            && let Ok(named) = self.statements.get(&execute.name).map(|named| &named.text)
         {
-            let named = &self.statements.get(&execute.name)?.text;
             let inner =
                 Text::derived(&execute.substitute(named.statement(), named.typed)?, text.types.clone(), 0);
             let pieces = inner.split()?;

@@ -96,10 +96,12 @@ impl Machine {
         if !prepared.ends_failure() && prepared.command().is_none_or(|command| **command != Command::Empty) {
             self.check_usable()?;
         }
-        self.statements.check_room(name)?;
         if let Some(approved) = prepared.approved() {
-            self.link_for(approved)?.prepare(approved, &prepared);
+            self.link_to_parse(approved)?.prepare(approved, &prepared);
         }
+        self.transaction.has_snapshot |=
+            prepared.command().is_some_and(|command| matches!(**command, Command::Select(_)));
+        self.statements.check_room(name)?;
         self.put_statement(name, Some(prepared));
         Ok(())
     }
@@ -154,7 +156,7 @@ impl Machine {
     ) -> Step {
         self.check_usable()?;
         if let Some(approved) = prepared.approved() {
-            let link = self.link_for(approved)?;
+            let link = self.link_to_parse(approved)?;
             let name = link.prepare(approved, prepared);
             link.describe_statement(name.as_deref(), parameters, Columns::Described(formats), prepared);
         }
@@ -204,6 +206,7 @@ impl Machine {
         }
         self.settings.report(&mut self.answer.staged);
         backend::ready(&mut self.answer.staged, self.transaction.status());
+        self.is_pipeline = false;
         (self.in_batch, self.has_refreshed, self.answer.is_awaited) = (false, false, false);
         self.release_answer();
         Ok(())

@@ -16,6 +16,8 @@ mod execute;
 mod extended;
 mod failure;
 mod journal;
+mod need;
+mod notices;
 mod portals;
 mod replies;
 mod script;
@@ -30,22 +32,20 @@ use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
 use rowgate_policy::command::Change;
-use rowgate_policy::{Approved, Refusal};
+use rowgate_policy::{Approved, Lane, Refusal};
 
 use super::caller::Caller;
 use super::link::Link;
 use super::settings::Settings;
-use super::statement::Prepared;
 use crate::audit::AuditId;
-use crate::checkpoint::Ticket;
-use crate::identity::EndUser;
-use crate::pool::{Backend, Defaults};
-use crate::wire::frontend::KeptArguments;
-use crate::wire::{Frame, Severity};
+use crate::pool::Defaults;
+use crate::wire::{self, Frame, Severity, frontend};
 use answer::Answer;
 use decide::Statements;
 use failure::Failure;
 use journal::Journal;
+pub use need::{Claim, Need};
+use need::{Scratch, Step, Stop};
 use portals::Portals;
 use script::Script;
 use transaction::Transaction;
@@ -57,64 +57,6 @@ const PIPELINE_MESSAGES: u64 = 4096;
 const PIPELINE_BYTES: usize = 1 << 20;
 /// Reading stops once this much waits in either direction.
 const BUFFER_BYTES: usize = 128 << 10;
-
-/// What the driver must do before it calls [`Machine::advance`] again. A failure goes to
-/// [`Machine::interrupt`] unless it says otherwise.
-pub enum Need {
-    /// Lease a connection and [`Machine::attach`] it.
-    Connection,
-    /// Give the connection back, or close it if this is `None`.
-    Release(Option<Box<Backend>>),
-    /// Cancel what the connection is running, and close it.
-    Abandon,
-    /// Cancel what the connection is running. If that fails, [`Machine::distrust_connection`].
-    Cancel,
-    /// Bring the catalog up to date.
-    Refresh,
-    /// Verify a token, for [`Machine::vouch`].
-    Token(String),
-    /// Claim an operator's approval, for [`Machine::approve`].
-    Approval(Box<Claim>),
-    /// Write the audit records, and tell [`Machine::audited`] how that went.
-    Audit,
-    /// Put the audit records on disk, for [`Machine::made_durable`].
-    Durable,
-}
-
-pub struct Claim {
-    pub ticket: Ticket,
-    pub prepared: Arc<Prepared>,
-    pub arguments: KeptArguments,
-}
-
-/// Why a message is not done.
-enum Stop {
-    /// For more bytes, from either side.
-    Wait,
-    Need(Need),
-    /// Its offset counts characters in the client's whole string.
-    Refuse(Refusal),
-}
-
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refuse(refusal)
-    }
-}
-
-type Step<T = ()> = Result<T, Stop>;
-
-/// What earlier tries of the current message have found out.
-#[derive(Default)]
-struct Scratch {
-    prepared: Option<Arc<Prepared>>,
-    ticket: Option<Ticket>,
-    is_approved: bool,
-    vouched: Vec<(String, Arc<EndUser>)>,
-    /// Names, values, and Postgres's spellings of those values.
-    spelled: Vec<(&'static str, String, String)>,
-    interruption: Option<Refusal>,
-}
 
 enum Phase {
     /// The startup packet's settings are being made. The bytes are the body of BackendKeyData.
@@ -137,6 +79,8 @@ pub struct Machine {
     is_starved: bool,
     /// The client has sent something since the last ReadyForQuery.
     in_batch: bool,
+    /// The batch binds several statements, so a write may follow a read in one transaction.
+    is_pipeline: bool,
     scratch: Scratch,
     script: Option<Script>,
     statements: Statements,
@@ -158,6 +102,8 @@ pub struct Machine {
     /// When a message or a reply was last finished, and when no reply was last outstanding.
     active_at: Instant,
     drained_at: Instant,
+    /// When the deadline was last checked.
+    checked_at: Instant,
 }
 
 impl Machine {
@@ -179,6 +125,7 @@ impl Machine {
             message: 0,
             is_starved: false,
             in_batch: true,
+            is_pipeline: false,
             scratch: Scratch::default(),
             script: None,
             statements: Statements::default(),
@@ -194,6 +141,7 @@ impl Machine {
             now,
             active_at: now,
             drained_at: now,
+            checked_at: now,
         }
     }
 
@@ -232,18 +180,6 @@ impl Machine {
 
     pub fn is_between_transactions(&self) -> bool {
         self.is_waiting_for_client() && !self.in_batch && !self.transaction.block
-    }
-
-    pub fn interrupt(&mut self, refusal: Refusal) {
-        self.scratch.interruption = Some(refusal);
-    }
-
-    pub fn vouch(&mut self, token: String, user: Arc<EndUser>) {
-        self.scratch.vouched.push((token, user));
-    }
-
-    pub fn approve(&mut self) {
-        self.scratch.is_approved = true;
     }
 
     /// Does all that can be done with the bytes so far.
@@ -319,13 +255,16 @@ impl Machine {
 
     fn next_message(&mut self) -> Step {
         let input = std::mem::take(&mut self.input);
-        let result = match Frame::first(input.get(self.cursor..).unwrap_or_default(), MAX_MESSAGE_BYTES) {
+        let rest = input.get(self.cursor..).unwrap_or_default();
+        if !self.in_batch && self.caller.lane == Lane::Write {
+            let batch = Frame::all(rest).take_while(|frame| !matches!(frame.tag, b'S' | b'Q'));
+            self.is_pipeline = batch.filter(|frame| frame.tag == b'B').nth(1).is_some();
+        }
+        let result = match Frame::first(rest, MAX_MESSAGE_BYTES) {
             Ok(Some(frame)) => {
                 let result = self.handle(frame);
                 // A Sync that fails still owes its ReadyForQuery.
-                if result.is_ok()
-                    || matches!(result, Err(Stop::Refuse(_))) && frame.bytes != crate::wire::frontend::SYNC
-                {
+                if result.is_ok() || matches!(result, Err(Stop::Refuse(_))) && frame.bytes != frontend::SYNC {
                     self.cursor += frame.bytes.len();
                 }
                 // A Query hands its verdict on to its first statement.
@@ -343,11 +282,6 @@ impl Machine {
         };
         self.input = input;
         result
-    }
-
-    /// Fails the current message if what it needed could not be had.
-    fn check_interruption(&mut self) -> Step {
-        self.scratch.interruption.take().map_or(Ok(()), |refusal| Err(refusal.into()))
     }
 
     fn finish_message(&mut self) {
@@ -371,7 +305,8 @@ impl Machine {
             if !self.answer.is_unaudited() && self.is_drained() {
                 self.release_answer();
             }
-            crate::wire::error(&mut self.answer.released, Severity::Fatal, refusal);
+            let unknown = self.unknown_outcome();
+            wire::error(&mut self.answer.released, Severity::Fatal, unknown.as_ref().unwrap_or(refusal));
         }
         self.phase = Phase::Closed;
     }

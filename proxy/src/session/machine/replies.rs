@@ -241,9 +241,7 @@ impl Machine {
         self.caller.record(ticket, Some(&approved), Outcome::Answered { rows });
         self.answer.note_rows_record(message);
         self.answer.rows_start = None;
-        let start = self.answer.staged.len();
         self.answer.staged.put_slice(frame.bytes);
-        self.answer.last_tag = Some(start..self.answer.staged.len());
         self.journal.rewind = None;
         if approved.kind == Kind::Write {
             self.transaction.writes.push((ticket, approved.clone()));

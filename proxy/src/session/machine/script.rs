@@ -24,6 +24,10 @@ impl Script {
         (self.next, self.is_bound) = (piece, false);
     }
 
+    pub fn is_over(&self) -> bool {
+        self.next >= self.pieces.len()
+    }
+
     pub fn stop(&mut self) {
         self.go_to(self.pieces.len());
     }
@@ -83,6 +87,9 @@ impl Machine {
         };
         if !is_bound {
             let prepared = self.decide(&Text::new(script.sql.clone(), range, Vec::new()))?;
+            if prepared.call().is_some() {
+                self.check_usable()?;
+            }
             let results = match prepared.command().map(|command| &**command) {
                 Some(Command::Empty) => None,
                 Some(Command::Fetch { cursor, .. }) => {

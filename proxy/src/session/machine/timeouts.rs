@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use rowgate_policy::{Code, Refusal};
 
-use super::{Machine, Phase};
+use super::{Machine, Phase, Stop};
+use crate::pool;
 
 const TIME_LIMIT: Code = Code::new("time_limit", "54000");
 const IDLE_TRANSACTION: Code = Code::new("idle_transaction", "25P03");
@@ -30,23 +31,23 @@ impl Machine {
     }
 
     /// When [`Self::check_deadline`] is next due.
-    pub fn deadline(&self, settings: &crate::pool::Settings) -> Option<Instant> {
+    pub fn deadline(&self, settings: &pool::Settings) -> Option<Instant> {
         let link = self.link.as_ref()?;
         if link.replies.is_empty() {
             let limit = self.idle_limit(settings.contended_idle_timeout.0.min(settings.idle_timeout.0));
             return self
                 .active_at
                 .checked_add(limit)
-                .map(|due| if due > self.now { due } else { self.now + RECHECK });
+                .map(|due| if due > self.checked_at { due } else { self.checked_at + RECHECK });
         }
         // Postgres may keep a pipeline's results to itself until the last is done.
         let allowed = self.caller.limits.timeout.0.saturating_mul(link.runs().max(1) as u32);
         self.active_at.max(self.drained_at).checked_add(allowed.saturating_add(GRACE))
     }
 
-    pub fn check_deadline(&mut self, now: Instant, settings: &crate::pool::Settings, is_contended: bool) {
+    pub fn check_deadline(&mut self, now: Instant, settings: &pool::Settings, is_contended: bool) {
         let is_due = self.deadline(settings).is_some_and(|deadline| deadline <= now);
-        self.now = now;
+        (self.now, self.checked_at) = (now, now);
         if !self.is_drained() {
             return if is_due {
                 self.lose_connection(self.time_limit())
@@ -81,8 +82,9 @@ impl Machine {
         }
         self.end_transaction(false);
         self.portals.clear();
+        self.link.iter_mut().for_each(|link| link.is_fresh = false);
         if self.is_drained()
-            && let Err(super::Stop::Need(need)) = self.settle_link()
+            && let Err(Stop::Need(need)) = self.settle_link()
         {
             self.urgent = Some(need);
         }

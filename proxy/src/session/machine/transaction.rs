@@ -149,11 +149,11 @@ impl Machine {
             self.require_block("AND CHAIN")?;
         }
         let commit = commit && !self.transaction.failed;
+        if !self.transaction.block && self.transaction.commit == Commit::NotAsked {
+            self.warn(NO_TRANSACTION, "there is no transaction in progress");
+        }
         if commit {
             self.commit_upstream()?;
-        }
-        if !self.transaction.block {
-            self.warn(NO_TRANSACTION, "there is no transaction in progress");
         }
         let modes = self.transaction.modes;
         self.end_transaction(commit);
@@ -221,6 +221,7 @@ impl Machine {
 
     pub(super) fn roll_back_to(&mut self, name: &str) -> Step {
         self.require_block("ROLLBACK TO SAVEPOINT")?;
+        let index = self.transaction.find(name)?;
         if self.transaction.is_lost {
             let message =
                 "the transaction has lost its connection to the database; ROLLBACK, and start again";
@@ -231,7 +232,6 @@ impl Machine {
                 .unwrap_or_else(|| Refusal::new(UPSTREAM_LOST, message))
                 .into());
         }
-        let index = self.transaction.find(name)?;
         self.transaction.savepoints.truncate(index + 1);
         let Some(savepoint) = self.transaction.savepoints.last() else { return Ok(()) };
         let Savepoint { number, upstream, read_only, writes, .. } = *savepoint;

@@ -34,15 +34,18 @@ impl Machine {
         Ok(link)
     }
 
-    pub(super) fn link_for(&mut self, approved: &Approved) -> Step<&mut Link> {
-        self.open(approved.kind == Kind::Write)?;
+    /// A write can be parsed in a read-only transaction, so one that is open will do.
+    pub(super) fn link_to_parse(&mut self, approved: &Approved) -> Step<&mut Link> {
+        let is_open = self.link()?.open.is_some();
+        self.open(approved.kind == Kind::Write && !is_open)?;
         self.transaction.has_snapshot = true;
         self.link()
     }
 
     /// The connection, in a transaction with the client's modes, savepoints, identity and settings.
     pub(super) fn open(&mut self, writes: bool) -> Step<&mut Link> {
-        let read_only = self.transaction.modes.read_only || !(writes || self.is_in_block());
+        let read_only =
+            self.transaction.modes.read_only || !(writes || self.is_in_block() || self.is_pipeline);
         let modes = Modes { read_only, ..self.transaction.modes };
         match self.link()?.open.as_ref().map(|open| open.modes.read_only) {
             None => self.link()?.begin(modes),

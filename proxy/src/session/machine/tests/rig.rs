@@ -242,11 +242,14 @@ impl Server {
                 self.portals.insert(portal.into(), self.statements[statement].clone());
                 out.extend_from_slice(backend::BIND_COMPLETE);
             }
-            Message::Describe(object, _) => {
+            Message::Describe(object, name) => {
                 if object == Object::Statement {
                     backend::parameter_description(out, &[25; 4]);
                 }
-                backend::row_description(out, &[("id", 23)], Formats::default());
+                match object == Object::Portal && self.portals.get(name)?.starts_with("INSERT") {
+                    true => out.extend_from_slice(backend::NO_DATA),
+                    false => backend::row_description(out, &[("id", 23)], Formats::default()),
+                }
             }
             Message::Close(..) => out.extend_from_slice(backend::CLOSE_COMPLETE),
             Message::Execute { portal, limit } => {
