@@ -24,6 +24,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use rowgate_policy::{Code, Policy, Refusal, Tier};
+use tokio::signal::unix::{SignalKind, signal};
 
 pub use approval::{ApprovalRequest, PendingStatement};
 pub use decision::{Decision, Outcome, Ticket};
@@ -70,6 +71,8 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub async fn open(config: &Config) -> Result<Arc<Self>> {
+        // A limit on file size is then an error to report, like a full disk, and no longer ends the process.
+        drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
         let store = Store::open(config).await?;
         let lock = lock_folder(&config.state).await?;
         let vault = Vault::open(config, &store).await?;

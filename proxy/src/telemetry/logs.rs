@@ -49,7 +49,8 @@ pub(super) fn init(settings: &Settings) {
     let level = asked.clone().and_then(Result::ok).unwrap_or(configured);
     // Libraries log SQL, parameters and headers at their lower levels, so none of them is heard.
     let ours = Targets::new().with_target("rowgate", level);
-    let layer = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
+    let layer =
+        tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
     let layer =
         match settings.format.unwrap_or(if stderr().is_terminal() { Format::Text } else { Format::Json }) {
             Format::Text => layer.boxed(),
