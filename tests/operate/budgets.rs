@@ -46,3 +46,14 @@ async fn no_more_rows_leave_than_the_budget_holds() {
     assert!(tags.matches('D').count() <= 25, "{tags}");
     assert_eq!(replies[replies.len() - 2].failure().sqlstate, "54000");
 }
+
+#[tokio::test]
+async fn a_pipeline_does_not_multiply_the_row_budget() {
+    let proxy = with_budget("rows_per_hour = 25").await;
+    let mut raw = proxy.login("bot").raw().await;
+    let mut pipeline = vec![raw::parse("", "SELECT * FROM products", &[])];
+    pipeline.extend((0..10).flat_map(|_| [raw::bind("", "", &[]), raw::execute("", 0)]));
+    pipeline.push(raw::sync());
+    let tags = raw::tags(&raw.exchange(&pipeline).await);
+    assert!((20..=25).contains(&tags.matches('D').count()), "{tags}");
+}

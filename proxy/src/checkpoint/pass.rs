@@ -116,6 +116,13 @@ impl Pass {
         Ok(ticket)
     }
 
+    /// What is left of the agent's rows now. Earlier statements of a pipeline use them up after a later
+    /// one is admitted.
+    pub fn rows_left(&self, agent: &Agent) -> u64 {
+        let left = |limit| self.standing.rows.left(self.checkpoint.opened.elapsed(), limit).unwrap_or(0);
+        agent.budget.rows_per_hour.map_or(u64::MAX, left)
+    }
+
     /// Counts rows against the agent's budget. An answer's rows are counted when it is recorded, so this
     /// is for those that left before an error.
     pub fn spend_rows(&self, agent: &Agent, rows: u64) {
