@@ -6,16 +6,20 @@
 pub mod allow;
 pub mod catalog;
 pub mod command;
+pub mod compile;
+mod gate;
 mod guard;
 mod principal;
 mod refusal;
+mod resolve;
+mod rewrite;
 pub mod source;
 pub mod sql;
 mod system;
 
-pub use guard::{
-    AppliedRule, Approved, Call, Context, Guard, Kind, Lane, Piece, SourceOptions, Statement, split,
-};
+pub use compile::{AppliedRule, SourceOptions};
+pub use gate::{Approved, Kind};
+pub use guard::{Call, Context, Guard, Lane, Piece, Statement, split};
 pub use principal::{Placeholder, Principal, Template};
 pub use refusal::{Code, Offence, Refusal};
 pub use source::{Policy, Problem, Tier};

@@ -29,6 +29,7 @@ impl Code {
     pub const POLICY_BROKEN: Self = Self::new("policy_broken", "42501");
     pub const WRITE_NOT_GRANTED: Self = Self::new("write_not_granted", "42501");
     pub const ROW_NOT_ALLOWED: Self = Self::new("row_not_allowed", "42501");
+    pub const AGENT_UNKNOWN: Self = Self::new("agent_unknown", "28000");
     pub const IDENTITY_MISSING: Self = Self::new("identity_missing", "28000");
     pub const STATEMENT_TOO_LARGE: Self = Self::new("statement_too_large", "54000");
     pub const WRITE_LIMIT: Self = Self::new("write_limit", "54000");

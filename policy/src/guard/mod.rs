@@ -1,17 +1,20 @@
 //! The entry point: one source's compiled policy, and the verdict on a statement.
 
+mod cache;
+mod split;
+
+use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Oid};
-use crate::command::Command;
-use crate::{Code, Policy, Principal, Problem, Refusal, Template, Tier};
+pub use split::{Piece, split};
 
-#[derive(Clone, Debug)]
-pub struct SourceOptions {
-    pub name: String,
-    pub end_user_setting: String,
-    pub settings: Vec<(String, Template)>,
-}
+use crate::catalog::{Catalog, Oid};
+use crate::command::{self, Command};
+use crate::compile::{self, Compiled, Reach, SourceOptions};
+use crate::rewrite::{self, Request, saved};
+use crate::sql::{self, Tokens};
+use crate::{Approved, Code, Policy, Problem, Refusal, Tier, gate};
+use cache::{Cache, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,19 +35,6 @@ pub struct Context<'a> {
     pub parameter_types: &'a [Oid],
 }
 
-/// One statement of a query string, already cut into tokens.
-pub struct Piece<'a> {
-    pub text: &'a str,
-    /// Where `text` starts in the query string, in bytes.
-    pub offset: usize,
-}
-
-/// Cuts a query string at its semicolons, leaving out empty statements. With more than one
-/// statement, a syntax error in any of them refuses them all, as in Postgres.
-pub fn split(sql: &str) -> Result<Vec<Piece<'_>>, Refusal> {
-    Ok(vec![Piece { text: sql, offset: 0 }])
-}
-
 pub enum Statement {
     Command(Arc<Command>),
     Call(Call),
@@ -61,115 +51,135 @@ pub struct Call {
 impl Call {
     /// Maps an error's position in the outgoing text (characters, from 1) to a byte offset in `text`,
     /// the piece that this call came from.
-    pub fn client_offset(&self, _text: &str, _position: usize) -> Option<usize> {
-        None
+    pub fn client_offset(&self, text: &str, position: usize) -> Option<usize> {
+        let sql = &self.approved.sql;
+        let offset = sql.char_indices().nth(position.checked_sub(1)?).map_or(sql.len(), |(offset, _)| offset);
+        Some(Tokens::of(text).ok()?.bytes(self.approved.origins.as_ref()?.token_at(offset)?).start)
     }
 
     /// The byte offset in `text` of the literal that became `lifted[index]`.
-    pub fn lifted_offset(&self, _text: &str, _index: usize) -> Option<usize> {
-        None
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Select,
-    /// `COPY ... TO STDOUT`.
-    Copy,
-    Explain,
-    /// `hold` is whether the client asked for WITH HOLD, which stays in the outgoing text.
-    Declare {
-        name: String,
-        hold: bool,
-    },
-    /// Writes, at the top or in a CTE. Only on the write lane.
-    Write,
-}
-
-/// A rule that shaped a statement.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct AppliedRule {
-    pub relation: String,
-    /// The policy's key: `rows`, `via`, `hide`, `mask` and so on.
-    pub rule: String,
-    pub line: usize,
-}
-
-/// A statement that passed the gate. Nothing else can build one.
-#[non_exhaustive]
-pub struct Approved {
-    /// Unique in this process, so it can name the statement upstream.
-    pub id: u64,
-    pub sql: String,
-    pub kind: Kind,
-    /// The client's statement with every literal blanked out.
-    pub shape: String,
-    /// The types to declare in Parse: the client's parameters, then the lifted ones.
-    pub parameter_types: Vec<Oid>,
-    /// How many of those are the client's.
-    pub client_parameters: usize,
-    /// One generic plan suits all values and all users.
-    pub shares_plan: bool,
-    /// It reads `now()` or the like, so its transaction cannot be restarted unnoticed.
-    pub reads_clock: bool,
-    /// A write with no RETURNING of its own: its row description and rows are not the client's.
-    pub discards_rows: bool,
-    pub needs_approval: bool,
-    /// It reaches a table with rules, so an error's detail, hint and context may hold hidden values.
-    pub restricted: bool,
-    /// Qualified names.
-    pub relations: Vec<String>,
-    pub rules: Vec<AppliedRule>,
-}
-
-impl Approved {
-    /// Checks, at each execution, that the identity which the rules need is there.
-    pub fn require(&self, _principal: &Principal) -> Result<(), Refusal> {
-        Ok(())
-    }
-
-    /// The local settings to make before each execution of a write. `event` fills the provenance column.
-    pub fn write_settings(&self, _event: &str) -> Vec<(&'static str, String)> {
-        Vec::new()
-    }
-
-    /// Recognises an error raised by a check that the rewriter put in.
-    pub fn refusal_for(&self, _sqlstate: &str, _message: &str) -> Option<Refusal> {
-        None
+    pub fn lifted_offset(&self, text: &str, index: usize) -> Option<usize> {
+        Some(Tokens::of(text).ok()?.bytes(*self.approved.lifted.tokens.get(index)?).start)
     }
 }
 
 /// One source's policy, compiled against one catalog snapshot. It owns the statement cache, so a new
 /// policy or catalog starts with an empty one.
 pub struct Guard {
-    pub policy: Arc<Policy>,
-    pub catalog: Arc<Catalog>,
-    pub options: SourceOptions,
+    compiled: Compiled,
+    cache: Cache,
+}
+
+impl Deref for Guard {
+    type Target = Compiled;
+
+    fn deref(&self) -> &Compiled {
+        &self.compiled
+    }
 }
 
 impl Guard {
     pub fn new(policy: Arc<Policy>, catalog: Arc<Catalog>, options: SourceOptions) -> Self {
-        Self { policy, catalog, options }
+        Self { compiled: Compiled::new(policy, catalog, options), cache: Cache::default() }
     }
 
     /// Where the policy does not fit the catalog. A table with such a problem is refused to agents.
     pub fn problems(&self) -> Vec<Problem> {
-        Vec::new()
-    }
-
-    /// The local settings that every transaction of this caller starts with. The names are the same,
-    /// in the same order, for every caller in a role; a missing value is empty.
-    pub fn identity(&self, _role: &str, _principal: &Principal) -> Vec<(Arc<str>, String)> {
-        Vec::new()
+        let mut problems = self.table_problems();
+        if problems.is_empty() {
+            for reach in self.reaches() {
+                problems.extend(reach.queries().filter_map(|(name, _)| reach.try_query(name).err()));
+            }
+        }
+        problems.sort_by(|a, b| (a.line, &a.message).cmp(&(b.line, &b.message)));
+        problems.dedup();
+        problems
     }
 
     /// The verdict, if it is in the cache. Quick enough for an event loop.
-    pub fn recall(&self, _context: &Context, _piece: &Piece) -> Option<Statement> {
-        None
+    pub fn recall(&self, context: &Context, piece: &Piece) -> Option<Statement> {
+        self.cache.get(context, &piece.tokens).map(|verdict| statement(verdict, piece))
     }
 
     /// The verdict. Its cost grows with the statement, so large ones belong on a blocking thread.
-    pub fn decide(&self, _context: &Context, _piece: &Piece) -> Result<Statement, Refusal> {
-        Err(Refusal::new(Code::UNSUPPORTED, "no statement is supported"))
+    pub fn decide(&self, context: &Context, piece: &Piece) -> Result<Statement, Refusal> {
+        let reach = self.reach(context.role, context.tier);
+        let reach =
+            reach.ok_or(Refusal::new(Code::AGENT_UNKNOWN, "this agent has no role on this database"))?;
+        let verdict = judge(reach, context, &piece.tokens)?;
+        self.cache.insert(context, &piece.tokens, verdict.clone());
+        Ok(statement(verdict, piece))
     }
+}
+
+impl Reach<'_> {
+    /// The verdict on a call of one of the role's saved queries, which shows whether this tier can run it.
+    pub fn try_query(&self, name: &str) -> Result<Arc<Approved>, Problem> {
+        let saved = self
+            .policy
+            .queries
+            .get(name)
+            .ok_or_else(|| self.policy.document.problem(0..0, "no such saved query"))?;
+        let arguments = vec!["NULL"; self.compile_query(saved)?.parameters.len()];
+        let call = format!("SELECT * FROM {}({})", sql::quoted(name), arguments.join(", "));
+        let search_path = &self.catalog.default_search_path;
+        let context = Context {
+            role: self.role_name,
+            tier: self.tier,
+            lane: Lane::Write,
+            search_path,
+            parameter_types: &[],
+        };
+        let reason = match Tokens::of(&call).and_then(|tokens| judge(*self, &context, &tokens)) {
+            Ok(Verdict::Approved(approved)) => return Ok(approved),
+            Ok(Verdict::Command(_)) => "it is not a query".into(),
+            Err(refusal) if refusal.code == Code::TABLE_NOT_GRANTED => {
+                "it uses a table that the role is not granted".into()
+            }
+            Err(refusal) => refusal.message,
+        };
+        Err(self
+            .policy
+            .problem(&saved.sql, format!("the role `{}` cannot run `{name}`: {reason}", self.role_name)))
+    }
+}
+
+fn statement(verdict: Verdict, piece: &Piece) -> Statement {
+    match verdict {
+        Verdict::Command(command) => Statement::Command(command),
+        Verdict::Approved(approved) => {
+            Statement::Call(Call { lifted: approved.lifted.values(&piece.tokens), approved })
+        }
+    }
+}
+
+fn judge(reach: Reach, context: &Context, tokens: &Tokens) -> Result<Verdict, Refusal> {
+    sql::with_tree(tokens.text, tokens.len(), |statement, encoded| {
+        if let Some(command) = command::classify(statement, tokens.text, context.lane, reach.options)? {
+            return Ok(Verdict::Command(Arc::new(command)));
+        }
+        // The encoding holds every name as Postgres reads it, whatever escapes spelled it.
+        if encoded.windows(sql::RESERVED.len()).any(|window| window == sql::RESERVED.as_bytes()) {
+            return Err(sql::tree::unsupported(format!(
+                "{} is reserved, and cannot appear in a statement",
+                sql::RESERVED
+            )));
+        }
+        let search_path = &compile::search_path(reach.catalog, context.search_path);
+        let (lane, parameter_types) = (context.lane, context.parameter_types);
+        let request =
+            Request { reach, lane, search_path, parameter_types, tokens, statement, expansion: None };
+        let approve = |request: Request| gate::approve(&request, rewrite::rewrite(request)?);
+        let approved = match &saved::expand(request)? {
+            None => approve(request)?,
+            Some(expansion) => {
+                let tokens = &Tokens::of(&expansion.spliced.text)?;
+                let approved = sql::with_tree(tokens.text, tokens.len(), |statement, _| {
+                    approve(Request { tokens, statement, expansion: Some(expansion), ..request })
+                });
+                approved.map_err(|refusal| Refusal { offset: None, ..refusal })?
+            }
+        };
+        Ok(Verdict::Approved(Arc::new(approved)))
+    })
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 pub struct Document {
     pub file: Arc<str>,
     pub text: Arc<str>,
+    line_ends: Arc<[usize]>,
 }
 
 /// One error in a [`Document`]. It displays as a compiler's error does.
@@ -37,7 +38,12 @@ pub struct Located<T> {
 
 impl Document {
     pub fn new(file: &str, text: &str) -> Self {
-        Self { file: file.into(), text: text.trim_start_matches('\u{feff}').into() }
+        let text = text.trim_start_matches('\u{feff}');
+        Self {
+            file: file.into(),
+            text: text.into(),
+            line_ends: text.match_indices('\n').map(|(end, _)| end).collect(),
+        }
     }
 
     /// Deserializes the text. An unknown key or choice gets a suggestion.
@@ -64,7 +70,7 @@ impl Document {
 
     /// The line of a byte offset, counted from 1.
     pub fn line(&self, offset: usize) -> usize {
-        1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+        1 + self.line_ends.partition_point(|end| *end < offset)
     }
 }
 

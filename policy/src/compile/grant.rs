@@ -1,0 +1,333 @@
+//! All the rules that apply to one relation for one role, as SQL.
+
+use super::index::Entry;
+use super::{Binding, Outcome, Reach, RowSql, Traits, is_reserved_schema, is_system};
+use crate::catalog::{Column, Oid, Relation};
+use crate::source::{Located, Mask, Provenance, TableRule, Text, Verb};
+use crate::{Placeholder, Problem, Tier, sql, system};
+
+#[derive(Debug, Default)]
+pub struct Grant {
+    /// The visible columns, in the table's order.
+    pub columns: Vec<GrantedColumn>,
+    /// The policy lists the visible columns, so future ones are hidden.
+    pub listed: bool,
+    /// Everything that a visible row must meet.
+    pub rows: Option<RowSql>,
+    /// What the old and the new row of a write must meet besides.
+    pub write_rows: Option<RowSql>,
+    pub min_tier: Tier,
+    pub write: Vec<Verb>,
+    pub approve: Vec<Verb>,
+    /// The provenance columns.
+    pub stamps: Vec<(String, Stamp)>,
+    pub rules: Vec<AppliedRule>,
+    /// What reading involves: `rows` and the masks.
+    pub traits: Traits,
+    /// What `rows` alone involves.
+    pub row_traits: Traits,
+    pub write_traits: Traits,
+}
+
+#[derive(Debug)]
+pub struct GrantedColumn {
+    /// Its position in [`Relation::columns`].
+    pub index: usize,
+    pub mask: Option<RowSql>,
+}
+
+/// What the proxy writes into a provenance column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stamp {
+    Agent,
+    EndUser,
+    At,
+    Event,
+    Held,
+}
+
+/// A rule that shaped a statement.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct AppliedRule {
+    pub relation: String,
+    /// The policy's key: `rows`, `via`, `hide`, `mask` and so on.
+    pub rule: String,
+    pub line: usize,
+}
+
+impl Grant {
+    /// Each visible column, with its mask.
+    pub fn visible<'r>(&self, relation: &'r Relation) -> impl Iterator<Item = (&'r Column, Option<&RowSql>)> {
+        self.columns
+            .iter()
+            .filter_map(|granted| Some((relation.columns.get(granted.index)?, granted.mask.as_ref())))
+    }
+
+    pub fn shows_whole_rows(&self, relation: &Relation) -> bool {
+        !self.listed
+            && self.columns.len() == relation.columns.len()
+            && self.columns.iter().all(|column| column.mask.is_none())
+    }
+
+    pub fn shows_everything(&self, relation: &Relation) -> bool {
+        self.rows.is_none() && self.shows_whole_rows(relation)
+    }
+}
+
+/// A column by its exact name, or else as SQL would read the name.
+pub(super) fn column_named<'r>(relation: &'r Relation, name: &str) -> Option<&'r Column> {
+    relation.column(name).or_else(|| match sql::names(name, '.')?.as_slice() {
+        [folded] => relation.column(folded),
+        _ => None,
+    })
+}
+
+struct Builder<'a> {
+    reach: Reach<'a>,
+    grant: Grant,
+    rows: Vec<RowSql>,
+}
+
+impl Reach<'_> {
+    pub(super) fn compile_grant(
+        &self,
+        relation: &Relation,
+        children: &[Oid],
+    ) -> Result<Option<Grant>, Problem> {
+        let built_in = is_system(relation).then(|| system::rule(self, relation)).flatten();
+        let no_key = Text::default();
+        let entries = match &built_in {
+            Some(rule) => vec![(relation, &no_key, rule)],
+            None if is_reserved_schema(&relation.schema) || self.is_tripwire(relation) => Vec::new(),
+            None => self.table_rules(relation)?,
+        };
+        let Some(&(_, key, nearest)) = entries.first() else { return Ok(None) };
+        let mut builder = Builder { reach: *self, grant: Grant::default(), rows: Vec::new() };
+        builder.grant.write.clone_from(&nearest.write);
+        for &(owner, key, rule) in &entries {
+            builder.table_rule(owner, key, rule, children)?;
+        }
+        for (owner, key, rule) in
+            self.compiled.inherited_shared_rules(relation).into_iter().filter(|_| built_in.is_none())
+        {
+            if let Some(require) = &rule.require {
+                builder.condition(owner, "require", require)?;
+            }
+            rule.provenance.iter().try_for_each(|provenance| builder.provenance(owner, key, provenance))?;
+        }
+        builder.grant.rows = RowSql::all(&builder.rows);
+        builder.grant.row_traits = builder.grant.traits.clone();
+        builder.columns(relation, &entries)?;
+
+        let mut grant = builder.grant;
+        if built_in.is_some() {
+            (grant.min_tier, grant.rules) = (Tier::Quarantined, Vec::new());
+        } else {
+            self.check_other_names(relation, key, &grant)?;
+        }
+        Ok(Some(grant))
+    }
+
+    /// A view or a parent gives a table's rows under another name, and must not undo its rules.
+    fn check_other_names(&self, relation: &Relation, key: &Text, grant: &Grant) -> Result<(), Problem> {
+        let problem = |message: String, help: &str| Err(self.policy.problem(key, message).help(help));
+        let has_own_rule = |table: &Relation| {
+            let index = &self.state.tables;
+            let rule = index.exact(table).and_then(|key| self.role.tables.get(key));
+            rule.map_or(index.excepts(table), restricts)
+        };
+        if relation.is_view() && !grant.write.is_empty() {
+            return problem("a view cannot be written".into(), "grant `write` on its table");
+        }
+        if grant.shows_everything(relation) {
+            let is_restricted = |table: &&Relation| {
+                let outcome: Outcome = if table.is_view() { Ok(None) } else { self.any_grant(table) };
+                let shared = self.compiled.inherited_shared_rules(table);
+                outcome.map_or(true, |found| found.is_some_and(|found| !found.shows_everything(table)))
+                    || has_own_rule(table)
+                    || shared.iter().any(|(_, _, rule)| {
+                        rule.require.is_some() || rule.provenance.is_some() || rule.tripwire
+                    })
+            };
+            let reads = self.compiled.family(relation, |found| &found.reads).into_iter();
+            if let Some(table) = reads.filter(|table| !is_system(table)).find(is_restricted) {
+                let message = format!(
+                    "this view reads {}, which is restricted, and has no rule of its own",
+                    table.qualified()
+                );
+                return problem(
+                    message,
+                    "give it `rows`, `hide` or `columns`; `rows = \"true\"` says that it is safe as it is",
+                );
+            }
+        }
+        let inherited = self.compiled.inherited_shared_rules(relation);
+        let by_pattern = self.state.tables.exact(relation).is_none() && relation.parents.is_empty();
+        for child in self.compiled.family(relation, |found| &found.children) {
+            let has_own_shared_rule = self
+                .compiled
+                .shared_rules(child)
+                .iter()
+                .any(|(key, _)| !inherited.iter().any(|(_, known, _)| known == key));
+            if has_own_shared_rule || (by_pattern && has_own_rule(child)) {
+                let message = format!(
+                    "{} gives the rows of {}, which has rules of its own",
+                    relation.qualified(),
+                    child.qualified()
+                );
+                return problem(message, "put the rules on the parent, or leave the parent out");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn restricts(rule: &TableRule) -> bool {
+    rule.rows.is_some()
+        || rule.via.is_some()
+        || rule.columns.is_some()
+        || !rule.hide.is_empty()
+        || !rule.mask.is_empty()
+}
+
+impl Builder<'_> {
+    fn note<T>(&mut self, owner: &Relation, rule: &str, at: &Located<T>) {
+        let line = self.reach.policy.document.line(at.span.start);
+        self.grant.rules.push(AppliedRule { relation: owner.qualified(), rule: rule.into(), line });
+    }
+
+    fn misfit<T>(&self, owner: &Relation, at: &Located<T>, message: String) -> Problem {
+        self.reach.policy.problem(at, format!("{}: {message}", owner.qualified()))
+    }
+
+    fn column<'r>(&self, owner: &'r Relation, name: &Text) -> Result<&'r Column, Problem> {
+        column_named(owner, name).ok_or_else(|| {
+            let problem = self.misfit(owner, name, format!("there is no column `{}`", name.value));
+            problem.suggest(name, owner.columns.iter().map(|column| &column.name))
+        })
+    }
+
+    fn condition(&mut self, owner: &Relation, key: &str, text: &Text) -> Result<(), Problem> {
+        let compiled = self.reach.compiled.row_sql(owner, text, &mut self.grant.traits);
+        self.rows.push(compiled.map_err(|message| self.misfit(owner, text, message))?);
+        self.note(owner, key, text);
+        Ok(())
+    }
+
+    fn table_rule(
+        &mut self,
+        owner: &Relation,
+        key: &Text,
+        rule: &TableRule,
+        children: &[Oid],
+    ) -> Result<(), Problem> {
+        self.note(owner, "grant", key);
+        self.grant.min_tier = self.grant.min_tier.max(rule.min_tier.unwrap_or(Tier::Standard));
+        self.grant.approve.extend(rule.approve.iter().map(|verb| verb.value));
+        rule.rows.iter().try_for_each(|rows| self.condition(owner, "rows", rows))?;
+        if let Some(via) = &rule.via {
+            self.rows.extend(self.reach.via(owner, via, children, &mut self.grant)?);
+            self.note(owner, "via", via);
+        }
+        if let Some(text) = &rule.write_rows {
+            let compiled = self.reach.compiled.row_sql(owner, text, &mut self.grant.write_traits);
+            let compiled = compiled.map_err(|message| self.misfit(owner, text, message))?;
+            self.grant.write_rows = RowSql::all(self.grant.write_rows.iter().chain([&compiled]));
+            self.note(owner, "write_rows", text);
+        }
+        Ok(())
+    }
+
+    fn provenance(&mut self, owner: &Relation, key: &Text, provenance: &Provenance) -> Result<(), Problem> {
+        if !self.grant.stamps.is_empty() {
+            return Err(self.misfit(owner, key, "another entry gives it provenance columns too".into()));
+        }
+        let Provenance { agent, end_user, at, event, held } = provenance;
+        let (mut is_author, mut released) = (Vec::new(), None);
+        for (name, stamp) in [
+            (agent, Stamp::Agent),
+            (end_user, Stamp::EndUser),
+            (at, Stamp::At),
+            (event, Stamp::Event),
+            (held, Stamp::Held),
+        ] {
+            let Some(name) = name else { continue };
+            let column = self.column(owner, name)?;
+            let value = RowSql::column(&column.name);
+            let own = |placeholder| {
+                Binding { placeholder, type_sql: column.base_type_sql.clone() }
+                    .sql(&self.reach.options.end_user_setting)
+            };
+            match (stamp, column.category) {
+                (Stamp::Agent, 'S') => is_author.push(format!("{value} = {}", own(Placeholder::AgentName))),
+                (Stamp::EndUser, _) => {
+                    is_author.push(format!("{value} IS NOT DISTINCT FROM {}", own(Placeholder::EndUser)))
+                }
+                (Stamp::Held, 'B') => released = Some((format!("{value} IS NOT TRUE"), name)),
+                (Stamp::At, 'D') | (Stamp::Event, _) => {}
+                (Stamp::Agent | Stamp::Held | Stamp::At, _) => {
+                    let message = format!(
+                        "`{}` is {}; `agent` needs text, `at` a timestamp and `held` a boolean",
+                        column.name, column.type_sql
+                    );
+                    return Err(self.misfit(owner, name, message));
+                }
+            }
+            self.grant.stamps.push((column.name.clone(), stamp));
+        }
+        if let Some((released, name)) = released {
+            self.rows.push(RowSql::new(format!("({released} OR {})", is_author.join(" AND "))));
+            self.note(owner, "held", name);
+        }
+        Ok(())
+    }
+
+    fn columns(&mut self, relation: &Relation, entries: &[Entry<TableRule>]) -> Result<(), Problem> {
+        let mut columns: Vec<(&Column, GrantedColumn)> = relation
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(index, column)| (column, GrantedColumn { index, mask: None }))
+            .collect();
+        // A child that is granted only through its parent shows only what the parent does.
+        if let Some((nearest, ..)) = entries.first().filter(|(nearest, ..)| nearest.oid != relation.oid) {
+            columns.retain(|(column, _)| nearest.column(&column.name).is_some());
+        }
+        for &(owner, key, rule) in entries {
+            let named = |names: &[Text]| -> Result<Vec<&String>, Problem> {
+                names.iter().map(|name| Ok(&self.column(owner, name)?.name)).collect()
+            };
+            let (hidden, listed) = (named(&rule.hide)?, rule.columns.as_deref().map(named).transpose()?);
+            columns.retain(|(column, _)| {
+                !hidden.contains(&&column.name)
+                    && listed.as_ref().is_none_or(|listed| listed.contains(&&column.name))
+            });
+            self.grant.listed |= listed.is_some();
+            rule.hide.iter().take(1).for_each(|first| self.note(owner, "hide", first));
+            rule.columns.iter().for_each(|names| self.note(owner, "columns", names.first().unwrap_or(key)));
+
+            for (name, mask) in &rule.mask {
+                let column = self.column(owner, name)?;
+                let compiled = self.reach.compiled.mask(owner, column, mask, &mut self.grant.traits);
+                let mut compiled = compiled.map_err(|message| self.misfit(owner, mask, message))?;
+                // A mask written in SQL may fail, and must not do so on a hidden row.
+                if let (Mask::Sql(_), Some(rows)) = (&mask.value, &self.grant.rows)
+                    && !is_system(relation)
+                {
+                    let type_sql = if column.is_domain { &column.base_type_sql } else { &column.type_sql };
+                    compiled = RowSql::new(format!(
+                        "(CASE WHEN {} THEN {} END::{type_sql})",
+                        rows.text(),
+                        compiled.text()
+                    ));
+                }
+                if let Some((_, granted)) = columns.iter_mut().find(|(found, _)| found.name == column.name) {
+                    granted.mask = Some(compiled);
+                }
+                self.note(owner, "mask", mask);
+            }
+        }
+        self.grant.columns = columns.into_iter().map(|(_, granted)| granted).collect();
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Saved queries, as text with a place for each argument and pinned value.
+
+use pg_query::NodeEnum;
+
+use super::{Binding, Reach, Traits};
+use crate::catalog::Oid;
+use crate::resolve::Origin;
+use crate::source::{Fragment, SavedQuery, Text};
+use crate::sql::tree::{self, Child};
+use crate::sql::{self, identifier};
+use crate::{Placeholder, Problem};
+
+pub struct Query {
+    /// Each parameter's name and type, in the file's order.
+    pub parameters: Vec<(String, String)>,
+    pub parts: Vec<QueryPart>,
+    /// The relations that it reads or writes.
+    pub relations: Vec<Oid>,
+    pub writes: bool,
+}
+
+#[derive(Clone)]
+pub enum QueryPart {
+    Text(String),
+    /// An index into [`Query::parameters`].
+    Argument(usize),
+    Pinned(Binding),
+}
+
+impl Reach<'_> {
+    pub fn compile_query(&self, saved: &SavedQuery) -> Result<Query, Problem> {
+        let mut declared: Vec<(&Text, &Text)> = saved.params.iter().collect();
+        declared.sort_by_key(|(name, _)| name.span.start);
+        let typed = declared.iter().map(|(name, type_name)| {
+            let type_sql =
+                self.parameter_type(type_name).map_err(|message| self.policy.problem(type_name, message))?;
+            Ok((name.value.clone(), type_sql))
+        });
+        let parameters: Vec<(String, String)> = typed.collect::<Result<_, Problem>>()?;
+        self.query_parts(saved, parameters).map_err(|message| self.policy.problem(&saved.sql, message))
+    }
+
+    /// The type as SQL that means the same on any search path.
+    fn parameter_type(&self, written: &str) -> Result<String, String> {
+        let probe = format!("SELECT NULL::{written}");
+        let found = sql::with_tree(&probe, probe.len(), |statement, _| {
+            let mut types = Child::Node(statement)
+                .descendants(true)
+                .filter_map(|child| if let Child::Type(name) = child { Some(name) } else { None });
+            Ok(types.next().and_then(|name| {
+                let found = self.scope(&self.compiled.default_path).find_type(&tree::words(&name.names))?;
+                let brackets = if name.array_bounds.is_empty() { "" } else { "[]" };
+                Some(if found.schema == "pg_catalog" {
+                    format!("{}{brackets}", found.sql)
+                } else {
+                    format!("{}.{}{brackets}", identifier(&found.schema), identifier(&found.name))
+                })
+            }))
+        });
+        found.ok().flatten().ok_or(format!("there is no type `{written}`"))
+    }
+
+    fn query_parts(&self, saved: &SavedQuery, parameters: Vec<(String, String)>) -> Result<Query, String> {
+        const GAP: &str = "\0";
+        let fragment = Fragment::parse(&saved.sql)?;
+        let position = |name: &str| parameters.iter().position(|(known, _)| known == name);
+        let pinned = |name: &str| {
+            Placeholder::parse(saved.pin.get(name).map_or(name, |source| source))
+                .ok()
+                .filter(|_| position(name).is_none())
+        };
+        let (parts, relations, writes) =
+            self.compiled.embed(&fragment.sql, None, &mut Traits::default(), |mut embedded, _| {
+                let bindings = embedded.bindings(&fragment, pinned)?;
+                let mut gaps: Vec<(i32, QueryPart)> =
+                    bindings.into_iter().map(|(at, binding)| (at, QueryPart::Pinned(binding))).collect();
+                for node in Child::Node(embedded.statement).descendants(true).filter_map(Child::node) {
+                    let NodeEnum::ParamRef(parameter) = node else { continue };
+                    let index = fragment
+                        .holes
+                        .get((parameter.number - 1) as usize)
+                        .and_then(|hole| position(&hole.name));
+                    gaps.extend(index.map(|index| (parameter.location, QueryPart::Argument(index))));
+                }
+                gaps.sort_by_key(|(location, _)| *location);
+                for (location, _) in &gaps {
+                    let index = embedded.tokens.at(*location);
+                    embedded.splice.replace(index..index + 1, GAP);
+                }
+                let items = embedded
+                    .analysis
+                    .items
+                    .iter()
+                    .filter(|(_, item)| !matches!(item.origin, Origin::Version { .. }));
+                let relations = items.filter_map(|(_, item)| Some(item.relation()?.oid)).collect();
+                let text = embedded.splice.apply(embedded.tokens).text;
+                let mut gaps = gaps.into_iter().map(|(_, part)| part);
+                let parts = text
+                    .split(GAP)
+                    .flat_map(|text| [Some(QueryPart::Text(text.into())), gaps.next()])
+                    .flatten()
+                    .collect();
+                Ok((parts, relations, !embedded.analysis.writes.is_empty()))
+            })?;
+        Ok(Query { parameters, parts, relations, writes })
+    }
+}

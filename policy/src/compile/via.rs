@@ -1,0 +1,108 @@
+//! `via`: a row is visible only if the row that its foreign key points to is.
+
+use super::{Grant, Reach, RowSql};
+use crate::Problem;
+use crate::catalog::{ForeignKey, Oid, Relation};
+use crate::source::{Located, TableName, Via};
+use crate::sql::identifier;
+
+impl Reach<'_> {
+    /// One condition for each key. `children` are the tables whose own `via` led to this one.
+    pub(super) fn via(
+        &self,
+        relation: &Relation,
+        via: &Located<Via>,
+        children: &[Oid],
+        grant: &mut Grant,
+    ) -> Result<Vec<RowSql>, Problem> {
+        let problem = |message: String| self.policy.problem(via, message);
+        let path: Vec<Oid> = children.iter().copied().chain([relation.oid]).collect();
+        let mut conditions = Vec::new();
+        for key in self.foreign_keys(relation, via).map_err(problem)? {
+            let Some(parent) = self.catalog.relation_by_oid(key.parent) else { continue };
+            if path.contains(&parent.oid) {
+                return Err(problem(format!("`via` forms a cycle: it leads back to {}", parent.qualified())));
+            }
+            let Some(above) = self.grant_below(parent, &path)? else {
+                return Err(problem(format!(
+                    "`via` leads to {}, which this role is not granted",
+                    parent.qualified()
+                )));
+            };
+            grant.min_tier = grant.min_tier.max(above.min_tier);
+            grant.traits.add(&above.row_traits);
+            grant.rules.extend(
+                above
+                    .rules
+                    .iter()
+                    .filter(|rule| ["rows", "via", "require", "held"].contains(&&*rule.rule))
+                    .cloned(),
+            );
+
+            let alias = format!("rowgate_via_{}", parent.oid);
+            let pairs = key.parent_columns.iter().zip(&key.columns);
+            let joins = pairs.map(|(theirs, ours)| {
+                format!(
+                    "{alias}.{} {} {}",
+                    identifier(theirs),
+                    self.equals(parent, theirs),
+                    RowSql::column(ours)
+                )
+            });
+            let terms: Vec<String> = joins.chain(above.rows.iter().map(|rows| rows.on(&alias))).collect();
+            let exists =
+                format!("EXISTS (SELECT FROM {} {alias} WHERE {})", parent.qualified(), terms.join(" AND "));
+            // A bare EXISTS would become a join, and hidden rows would leave their scan.
+            conditions.push(RowSql::new(format!("(({exists}) IS TRUE)")));
+        }
+        Ok(conditions)
+    }
+
+    /// The column type's own equality, wherever the caller's search path leads.
+    fn equals(&self, relation: &Relation, column: &str) -> String {
+        let oid = relation.column(column).map(|column| column.base_type).unwrap_or_default();
+        let own =
+            self.catalog.operators_named("=").find(|found| !found.built_in && found.arguments == [oid, oid]);
+        format!("OPERATOR({}.=)", identifier(own.map_or("pg_catalog", |found| &found.schema)))
+    }
+
+    fn foreign_keys<'r>(&self, relation: &'r Relation, via: &Via) -> Result<Vec<&'r ForeignKey>, String> {
+        let only = |fits: &dyn Fn(&ForeignKey) -> bool, what: String| {
+            let keys: Vec<&ForeignKey> = relation.foreign_keys.iter().filter(|key| fits(key)).collect();
+            match *keys {
+                [key] => Ok(key),
+                [] => Err(format!("{} has no foreign key {what}", relation.qualified())),
+                [first, ..] => Err(format!(
+                    "{} has {} foreign keys {what}; name the columns of one, as in via = {:?}",
+                    relation.qualified(),
+                    keys.len(),
+                    first.columns
+                )),
+            }
+        };
+        match via {
+            Via::Parent(parent) => {
+                let name = TableName::parse(parent)?;
+                let leads_there = |key: &ForeignKey| {
+                    self.catalog.relation_by_oid(key.parent).is_some_and(|found| name.covers(found))
+                };
+                Ok(vec![only(&leads_there, format!("to {parent}"))?])
+            }
+            Via::Columns(columns) => {
+                let names: Vec<&String> = columns
+                    .iter()
+                    .map(|name| super::grant::column_named(relation, name).map_or(name, |found| &found.name))
+                    .collect();
+                let on = |names: &[&String]| {
+                    let fits = |key: &ForeignKey| {
+                        key.columns.len() == names.len()
+                            && key.columns.iter().all(|name| names.contains(&name))
+                    };
+                    only(&fits, format!("on {names:?}"))
+                };
+                // The columns are one key together, or one key each.
+                on(&names).map(|key| vec![key]).or_else(|_| names.chunks(1).map(on).collect())
+            }
+        }
+    }
+}

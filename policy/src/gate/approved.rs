@@ -1,0 +1,147 @@
+//! The proof that a statement passed the gate.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use pg_query::protobuf::Token;
+
+use crate::catalog::Oid;
+use crate::compile::AppliedRule;
+use crate::rewrite::{Draft, Lifted, Request, check};
+use crate::sql::{Spliced, Tokens};
+use crate::{Code, Placeholder, Principal, Refusal};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Select,
+    /// `COPY ... TO STDOUT`.
+    Copy,
+    Explain,
+    /// `hold` is whether the client asked for WITH HOLD, which stays in the outgoing text.
+    Declare {
+        name: String,
+        hold: bool,
+    },
+    /// Writes or locks rows, at the top or in a CTE. Only on the write lane.
+    Write,
+}
+
+/// A statement that passed the gate. Nothing else can build one.
+pub struct Approved {
+    /// Unique in this process, so it can name the statement upstream.
+    pub id: u64,
+    pub sql: String,
+    pub kind: Kind,
+    /// The statement with every literal blanked out.
+    pub shape: String,
+    /// The types to declare in Parse: the client's parameters, then the lifted ones.
+    pub parameter_types: Vec<Oid>,
+    /// How many of those are the client's.
+    pub client_parameters: usize,
+    /// One generic plan suits all values and all users.
+    pub shares_plan: bool,
+    /// It may read `now()` or the like, so its transaction cannot be restarted unnoticed.
+    pub reads_clock: bool,
+    /// It may run code that is neither Postgres's nor an extension's.
+    pub runs_foreign_code: bool,
+    /// A write with no RETURNING of its own: its row description and rows are not the client's.
+    pub discards_rows: bool,
+    pub needs_approval: bool,
+    /// It reaches a table with rules, so an error's detail, hint and context may hold hidden values.
+    pub restricted: bool,
+    /// Qualified names.
+    pub relations: Vec<String>,
+    pub rules: Vec<AppliedRule>,
+    needs: BTreeSet<Placeholder>,
+    has_row_security: bool,
+    written_rows: Option<u64>,
+    pub(crate) lifted: Lifted,
+    /// Maps the outgoing text to the client's tokens. Text from a saved query is not the client's.
+    pub(crate) origins: Option<Spliced>,
+}
+
+impl Approved {
+    pub(super) fn new(request: &Request, draft: Draft) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let Draft { mut spliced, kind, lifted, effects, .. } = draft;
+        let lifted = request.expansion.map_or(lifted, |expansion| expansion.lifted.clone());
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            sql: std::mem::take(&mut spliced.text),
+            kind,
+            shape: shape(request.tokens),
+            parameter_types: lifted.types.clone(),
+            client_parameters: lifted.types.len() - lifted.tokens.len(),
+            shares_plan: effects.shares_plan,
+            reads_clock: effects.traits.reads_clock || effects.traits.runs_foreign_code,
+            runs_foreign_code: effects.traits.runs_foreign_code,
+            discards_rows: effects.discards_rows,
+            needs_approval: effects.needs_approval,
+            restricted: effects.restricted,
+            relations: effects.relations,
+            rules: effects.rules,
+            needs: effects.traits.needs,
+            has_row_security: effects.has_row_security,
+            written_rows: effects.written_rows,
+            lifted,
+            origins: request.expansion.is_none().then_some(spliced),
+        }
+    }
+
+    /// Checks, at each execution, that the identity which the rules need is there.
+    pub fn require(&self, principal: &Principal) -> Result<(), Refusal> {
+        // A table's own row security cannot tell a forgotten token from an end user with an empty name.
+        let implied =
+            (self.has_row_security && principal.agent.end_user.is_some()).then_some(&Placeholder::EndUser);
+        let Some(missing) = self.needs.iter().chain(implied).find(|needed| !needed.is_known(principal))
+        else {
+            return Ok(());
+        };
+        let remedy = match missing {
+            Placeholder::EndUser | Placeholder::Claims | Placeholder::Claim(_)
+                if principal.agent.end_user.is_none() =>
+            {
+                "this agent has no `end_user` in the policy"
+            }
+            Placeholder::Claim(_) | Placeholder::Claims if principal.end_user.is_some() => {
+                "the end user's token must carry it"
+            }
+            Placeholder::EndUser | Placeholder::Claims | Placeholder::Claim(_) => {
+                "give the end user's token as the password, or start the transaction with SET LOCAL rowgate.token"
+            }
+            _ => "the policy gives this agent no such attribute",
+        };
+        Err(Refusal::new(
+            Code::IDENTITY_MISSING,
+            format!("the rules for this statement need {{{{{missing}}}}}, which is missing; {remedy}"),
+        ))
+    }
+
+    /// The local settings to make before each execution of a write. `event` fills the provenance column.
+    pub fn write_settings(&self, event: &str) -> Vec<(&'static str, String)> {
+        vec![(check::WRITTEN_SETTING, "0".into()), (check::EVENT_SETTING, event.into())]
+    }
+
+    /// Recognises an error raised by a check that the rewriter put in.
+    pub fn refusal_for(&self, sqlstate: &str, message: &str) -> Option<Refusal> {
+        check::refusal_for(sqlstate, message, self.written_rows?)
+    }
+
+    /// About how many bytes it holds.
+    pub(crate) fn weight(&self) -> usize {
+        let origins = self.origins.as_ref().map_or(0, Spliced::weight);
+        size_of::<Self>()
+            + self.sql.capacity()
+            + self.shape.len()
+            + origins
+            + 100 * (self.rules.len() + self.relations.len())
+    }
+}
+
+fn shape(tokens: &Tokens) -> String {
+    let word = |index| match tokens.kind(index) {
+        Token::Sconst | Token::Usconst | Token::Bconst | Token::Xconst | Token::Iconst | Token::Fconst => "?",
+        _ => tokens.source(index),
+    };
+    (0..tokens.len()).map(word).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,212 @@
+//! Conditions: the only expressions that Postgres may run before a row rule.
+
+use pg_query::protobuf::{AExprKind, BoolExprType, SelectStmt, SubLink, SubLinkType};
+use pg_query::{Node, NodeEnum};
+
+use super::leakproof::{built_in, compared};
+use super::{Clause, Condition, ItemId, Leakproof, Mark, Origin, Place, Position, Resolver, Term};
+use crate::Refusal;
+use crate::sql::tree::{self, Child, inner};
+
+impl<'a> Resolver<'a, '_> {
+    pub(super) fn condition(
+        &mut self,
+        clause: Clause,
+        condition: &'a Option<Box<Node>>,
+    ) -> Result<(), Refusal> {
+        let Some(node) = condition.as_deref() else { return Ok(()) };
+        let mut terms = Vec::new();
+        let mut pending = vec![node];
+        while let Some(node) = pending.pop() {
+            match &node.node {
+                Some(NodeEnum::BoolExpr(n)) if n.boolop() == BoolExprType::AndExpr => {
+                    pending.extend(n.args.iter().rev())
+                }
+                Some(inside) => terms.push(self.term(clause, node, inside)?),
+                None => {}
+            }
+        }
+        let level = self.level().iter().filter_map(|entry| entry.item()).collect();
+        self.found.conditions.push(Condition { clause, node: Some(node), terms, level });
+        Ok(())
+    }
+
+    fn term(&mut self, clause: Clause, node: &'a Node, inside: &'a NodeEnum) -> Result<Term<'a>, Refusal> {
+        let mark = self.mark();
+        let mut term = Term { node: Some(node), ..Term::default() };
+        // Only here does Postgres turn a subquery into a join.
+        let joins = matches!(clause, Clause::Where | Clause::InnerOn);
+        match (inside, exists(inside)) {
+            (_, Some(select)) if joins && is_plain_scan(select) => self.plain_exists(select, &mut term)?,
+            (NodeEnum::SubLink(link), _) if joins && is_in(link) => self.in_subquery(link, &mut term)?,
+            (NodeEnum::AExpr(n), _) if n.kind() == AExprKind::AexprOp && built_in(&n.name) == Some("=") => {
+                self.optional(&n.lexpr, Place::Compared)?;
+                let middle = self.mark();
+                self.optional(&n.rexpr, Place::Compared)?;
+                let (left, right) = self.reads_since(mark).split_at(middle.reads - mark.reads);
+                let items = |side: &[super::Read]| -> Vec<ItemId> {
+                    side.iter().map(|read| read.item).filter(|item| *item >= self.position.floor).collect()
+                };
+                let (left, right) = (items(left), items(right));
+                term.is_join_key =
+                    !left.is_empty() && !right.is_empty() && !left.iter().any(|item| right.contains(item));
+                term.leakproof = self.leakproof(node);
+            }
+            _ => {
+                self.expression(Child::Node(inside), Place::Other)?;
+                term.leakproof = self.leakproof(node);
+            }
+        }
+        if clause != Clause::Having && !self.position.repeated {
+            self.find_liftable(inside);
+        }
+        self.note_reads(mark, &mut term);
+        Ok(term)
+    }
+
+    pub(super) fn note_reads(&self, mark: Mark, term: &mut Term<'a>) {
+        term.exposed.extend(self.exposed_since(mark, self.position.floor));
+        term.bases = self.reads_since(mark).iter().filter_map(|read| read.base.clone()).collect();
+        // A volatile term runs once for each row, of whichever table is left when the planner is done.
+        term.volatile = self.tally.unplaced > mark.tally.unplaced;
+        if term.volatile {
+            let rows =
+                self.level().iter().filter_map(|entry| entry.item()).map(|item| &self.found.items[item].row);
+            term.exposed.extend(rows.flat_map(|row| &row.exposed));
+            term.is_join_key = false;
+        }
+    }
+
+    /// An EXISTS that can become a join stays bare. It may still run for a hidden outer row, so each of
+    /// its own terms is guarded by every outer row that it reads.
+    fn plain_exists(&mut self, select: &'a SelectStmt, term: &mut Term<'a>) -> Result<(), Refusal> {
+        let (mark, first_condition) = (self.mark(), self.found.conditions.len());
+        self.query(select, Place::Other)?;
+        let outer = self.exposed_since(mark, self.position.floor);
+        for inside in
+            self.found.conditions.iter_mut().skip(first_condition).flat_map(|found| &mut found.terms)
+        {
+            inside.exposed.extend(&outer);
+        }
+        // A view or a CTE holds expressions of its own, which nothing guards.
+        let all_stored = self.found.items.since(mark.items).all(|(_, item)| {
+            matches!(item.origin, Origin::Table { .. })
+                && item.relation().is_some_and(|found| !found.is_view())
+        });
+        term.leakproof = (all_stored && self.tally.unplaced == mark.tally.unplaced).then(Leakproof::default);
+        Ok(())
+    }
+
+    /// `x IN (SELECT y ...)` is a join on `x = y`, unless the subquery reads an outer row.
+    fn in_subquery(&mut self, link: &'a SubLink, term: &mut Term<'a>) -> Result<(), Refusal> {
+        let Some(select) = link.subselect.as_deref().and_then(tree::select) else { return Ok(()) };
+        let start = self.mark();
+        self.optional(&link.testexpr, Place::Compared)?;
+        let mark = self.mark();
+        let position = Position { floor: mark.items, ..self.position };
+        let result = self.within(position, |resolver| resolver.query(select, Place::Compared))?;
+        let reads_own_row = self.reads_since(start).iter().any(|read| read.item >= self.position.floor);
+        if !self.reads_since(mark).is_empty() || !reads_own_row || self.tally.unplaced > start.tally.unplaced
+        {
+            return Ok(());
+        }
+        let left = inner(&link.testexpr).and_then(|node| self.stored(node));
+        let tied = match (left, &*result.row.fields) {
+            (Some(left), [right]) if !result.row.open => self.tie(left, right.clone()),
+            _ => None,
+        };
+        term.leakproof = tied.map(|()| Leakproof::default());
+        term.is_join_key = true;
+        term.exposed.extend(result.row.fields.iter().flat_map(|field| &field.exposed));
+        Ok(())
+    }
+
+    /// A constant that is compared with a stored column can be a parameter with the same meaning.
+    fn find_liftable(&mut self, term: &'a NodeEnum) {
+        let mut pending = vec![term];
+        while let Some(node) = pending.pop() {
+            match node {
+                NodeEnum::BoolExpr(n) => pending.extend(n.args.iter().filter_map(|arg| arg.node.as_ref())),
+                NodeEnum::AExpr(n) => {
+                    for (left, right) in compared(n).unwrap_or_default() {
+                        for (column, value) in [(left, right), (right, left)] {
+                            if self
+                                .stored(column)
+                                .is_some_and(|field| field.class.is_some() && field.column.is_some())
+                            {
+                                self.lift(value);
+                            }
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn lift(&mut self, value: &'a NodeEnum) {
+        let constant = match value {
+            // `date '...'` has no location, and takes no parameter.
+            NodeEnum::TypeCast(cast) if cast.location >= 0 => {
+                let plain = cast.type_name.as_ref().filter(|name| name.typmods.is_empty());
+                plain
+                    .and_then(super::Class::of_cast)
+                    .and(inner(&cast.arg))
+                    .filter(|arg| tree::string(arg).is_some())
+            }
+            value => Some(value),
+        };
+        if let Some(NodeEnum::AConst(constant)) = constant {
+            self.found.liftable.push(constant.location);
+        }
+    }
+}
+
+fn exists(node: &NodeEnum) -> Option<&SelectStmt> {
+    let node = match node {
+        NodeEnum::BoolExpr(n) if n.boolop() == BoolExprType::NotExpr => n.args.first()?.node.as_ref()?,
+        node => node,
+    };
+    match node {
+        NodeEnum::SubLink(link) if link.sub_link_type() == SubLinkType::ExistsSublink => {
+            tree::select(link.subselect.as_ref()?)
+        }
+        _ => None,
+    }
+}
+
+fn is_in(link: &SubLink) -> bool {
+    link.sub_link_type() == SubLinkType::AnySublink
+        && (link.oper_name.is_empty() || built_in(&link.oper_name) == Some("="))
+}
+
+/// Whether conditions are the only expressions in the query.
+fn is_plain_scan(select: &SelectStmt) -> bool {
+    let inert =
+        |node: &Option<Box<Node>>| matches!(inner(node), Some(NodeEnum::AConst(_) | NodeEnum::ColumnRef(_)));
+    let mut from: Vec<&Node> = select.from_clause.iter().collect();
+    while let Some(node) = from.pop() {
+        match &node.node {
+            Some(NodeEnum::RangeVar(_)) => {}
+            Some(NodeEnum::JoinExpr(join)) if join.quals.is_some() => {
+                from.extend(join.larg.iter().chain(&join.rarg).map(|side| &**side))
+            }
+            _ => return false,
+        }
+    }
+    select.larg.is_none()
+        && select.with_clause.is_none()
+        && [
+            &select.distinct_clause,
+            &select.group_clause,
+            &select.values_lists,
+            &select.sort_clause,
+            &select.window_clause,
+        ]
+        .iter()
+        .all(|clause| clause.is_empty())
+        && [&select.having_clause, &select.limit_count, &select.limit_offset]
+            .iter()
+            .all(|clause| clause.is_none())
+        && tree::targets(&select.target_list).all(|target| inert(&target.val))
+}

@@ -1,0 +1,133 @@
+//! Binds every name in a statement as Postgres would, and finds what each condition can see.
+//!
+//! The result is an [`Analysis`]: facts only. `rewrite` turns them into edits, and `compile` uses them
+//! to qualify the SQL in a policy.
+
+mod analysis;
+mod column_name;
+mod condition;
+mod expression;
+mod from;
+mod leakproof;
+mod query;
+mod scope;
+mod with;
+mod write;
+
+use pg_query::NodeEnum;
+use pg_query::protobuf::RangeVar;
+
+pub use analysis::*;
+pub use column_name::column_name;
+pub use leakproof::{Class, built_in, compared};
+
+use crate::Refusal;
+use crate::catalog::Catalog;
+use crate::sql::tree;
+
+/// Says what a relation's name means to the caller, or refuses it.
+pub type Lookup<'a, 'f> = &'f dyn Fn(&RangeVar) -> Result<Table<'a>, Refusal>;
+
+/// Analyses a SELECT, INSERT, UPDATE or DELETE.
+pub fn resolve<'a>(
+    statement: &'a NodeEnum,
+    catalog: &'a Catalog,
+    lookup: Lookup<'a, '_>,
+) -> Result<Analysis<'a>, Refusal> {
+    let mut resolver = Resolver {
+        catalog,
+        lookup,
+        found: Analysis::default(),
+        levels: Vec::new(),
+        ctes_in_scope: Vec::new(),
+        reads: Vec::new(),
+        tally: Tally::default(),
+        position: Position::default(),
+        depth: 0,
+    };
+    resolver.statement(statement, Place::Result)?;
+    Ok(resolver.found)
+}
+
+struct Resolver<'a, 'f> {
+    catalog: &'a Catalog,
+    lookup: Lookup<'a, 'f>,
+    found: Analysis<'a>,
+    /// The names that each enclosing query offers, innermost last.
+    levels: Vec<scope::Level<'a>>,
+    ctes_in_scope: Vec<(&'a str, CteId)>,
+    /// Every column read so far. What an expression reads is what its walk appended.
+    reads: Vec<Read<'a>>,
+    tally: Tally,
+    position: Position,
+    depth: usize,
+}
+
+#[derive(Clone)]
+struct Read<'a> {
+    item: ItemId,
+    base: Option<Base<'a>>,
+    exposed: Vec<SourceId>,
+}
+
+/// Running counts. An expression holds one of these things if its walk raised the count.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    aggregates: usize,
+    windows: usize,
+    /// Volatile calls, and names that could not be bound: nothing says where Postgres evaluates them.
+    unplaced: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Mark {
+    reads: usize,
+    tally: Tally,
+    items: ItemId,
+}
+
+/// What holds for everything inside the node being walked.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    /// Items before this one lie outside a subquery that runs for one of their rows at a time. The
+    /// condition around that subquery is what protects them.
+    floor: ItemId,
+    in_aggregate: bool,
+    /// Postgres may compare this text with a copy in GROUP BY, so its literals must stay.
+    repeated: bool,
+}
+
+impl<'a> Resolver<'a, '_> {
+    fn mark(&self) -> Mark {
+        Mark { reads: self.reads.len(), tally: self.tally, items: self.found.items.next_id() }
+    }
+
+    fn reads_since(&self, mark: Mark) -> &[Read<'a>] {
+        self.reads.get(mark.reads..).unwrap_or_default()
+    }
+
+    /// The sources of hidden rows that were read since `mark`, from items at `floor` or after.
+    fn exposed_since(&self, mark: Mark, floor: ItemId) -> Vec<SourceId> {
+        let reads = self.reads_since(mark).iter().filter(|read| read.item >= floor);
+        let mut exposed: Vec<SourceId> = reads.flat_map(|read| &read.exposed).copied().collect();
+        exposed.sort_unstable();
+        exposed.dedup();
+        exposed
+    }
+
+    fn within<T>(
+        &mut self,
+        position: Position,
+        walk: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        if self.depth >= tree::MAX_DEPTH {
+            return Err(tree::too_deep());
+        }
+        let outer = std::mem::replace(&mut self.position, position);
+        self.depth += 1;
+        let outcome = walk(self);
+        self.depth -= 1;
+        self.position = outer;
+        outcome
+    }
+}

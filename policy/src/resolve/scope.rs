@@ -1,0 +1,211 @@
+//! Which names are in reach, by Postgres's rules.
+
+use pg_query::protobuf::ColumnRef;
+
+use super::{Field, ItemId, Origin, Read, Reference, Resolver, Row};
+use crate::sql::tree::{self, words};
+use crate::{Code, Refusal};
+
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "ctid", "xmin", "xmax", "cmin", "cmax"];
+
+/// The entries of one query's FROM clause that can be named from the current position.
+pub type Level<'a> = Vec<Entry<'a>>;
+
+#[derive(Clone)]
+pub enum Entry<'a> {
+    Item(ItemId),
+    /// An item whose columns need its name, because a join's own columns stand in for them.
+    Qualified(ItemId),
+    /// The columns of a USING or NATURAL join with no alias.
+    Join(Row<'a>),
+}
+
+pub enum Bound<'a> {
+    Field(Field<'a>),
+    Row(ItemId),
+    /// Nothing known has the name. It may be a column of this item.
+    Unknown(Option<ItemId>),
+}
+
+impl Entry<'_> {
+    pub fn item(&self) -> Option<ItemId> {
+        match self {
+            Self::Item(item) | Self::Qualified(item) => Some(*item),
+            Self::Join(_) => None,
+        }
+    }
+}
+
+impl<'a> Resolver<'a, '_> {
+    /// The columns that an entry offers to a name with no qualifier.
+    pub(super) fn columns_of<'s>(&'s self, entry: &'s Entry<'a>) -> Option<&'s Row<'a>> {
+        match entry {
+            Entry::Item(item) => Some(&self.found.items[*item].row),
+            Entry::Join(row) => Some(row),
+            Entry::Qualified(_) => None,
+        }
+    }
+
+    pub(super) fn level(&self) -> &[Entry<'a>] {
+        self.levels.last().map_or(&[], |level| level)
+    }
+
+    pub(super) fn field_in(&self, level: &[Entry<'a>], name: &str) -> Option<Field<'a>> {
+        let mut fields = level.iter().filter_map(|entry| self.columns_of(entry)).flat_map(|row| &row.fields);
+        fields.find(|field| field.name == name).cloned()
+    }
+
+    fn items_in_reach(&self) -> impl Iterator<Item = ItemId> {
+        self.levels.iter().rev().flatten().filter_map(Entry::item)
+    }
+
+    /// The item that `t`, `schema.t` or `database.schema.t` names.
+    pub(super) fn item_named(&self, qualifier: &[&str]) -> Option<ItemId> {
+        let (schema, name) = match qualifier {
+            [name] => return self.items_in_reach().find(|item| self.found.items[*item].name == Some(name)),
+            [schema, name] => (schema, name),
+            [database, schema, name] if *database == self.catalog.database => (schema, name),
+            _ => return None,
+        };
+        self.items_in_reach().find(|item| {
+            let item = &self.found.items[*item];
+            let Some((range, table)) = item.table().filter(|_| item.name == Some(name)) else { return false };
+            range.alias.is_none() && table.relation.map_or(&range.schemaname, |found| &found.schema) == schema
+        })
+    }
+
+    /// What a reference means, with no side effects.
+    pub(super) fn bind(&self, reference: &ColumnRef) -> Bound<'a> {
+        let mut names = words(&reference.fields);
+        if tree::ends_in_star(&reference.fields) {
+            return self.item_named(&names).map_or(Bound::Unknown(None), Bound::Row);
+        }
+        let Some(name) = names.pop() else { return Bound::Unknown(None) };
+        if !names.is_empty() {
+            let Some(item) = self.item_named(&names) else { return Bound::Unknown(None) };
+            let field = self.found.items[item].row.fields.iter().find(|field| field.name == name);
+            return field.cloned().map_or(Bound::Unknown(Some(item)), Bound::Field);
+        }
+        let mut doubtful = false;
+        for level in self.levels.iter().rev() {
+            if let Some(mut field) = self.field_in(level, name) {
+                // A nearer function may have a column of this name, of any type.
+                field.computed |= doubtful;
+                return Bound::Field(field);
+            }
+            doubtful |= level.iter().filter_map(|entry| self.columns_of(entry)).any(|row| row.open);
+        }
+        self.item_named(&[name]).map_or(Bound::Unknown(None), Bound::Row)
+    }
+
+    /// Binds a reference and records it.
+    pub(super) fn column(&mut self, reference: &'a ColumnRef, names_column: bool) -> Result<(), Refusal> {
+        let names = words(&reference.fields);
+        let location = reference.location;
+        let is_bare = reference.fields.len() == 1;
+        let name = names.last().copied().unwrap_or_default();
+        let shadowed = is_bare && self.is_hidden_in_target(name);
+        let (item, field, qualifiers) = match self.bind(reference) {
+            Bound::Field(field) => (field.item, Some(field), names.len() - 1),
+            _ if shadowed => return Err(self.unknown_column(name).at(location)),
+            Bound::Row(item) => (item, None, names.len()),
+            Bound::Unknown(item) => {
+                match self.unknown(item, name, is_bare).map_err(|refusal| refusal.at(location))? {
+                    Some(field) => (field.item, Some(field), names.len() - 1),
+                    None => {
+                        self.found.unbound.push((location, name));
+                        return Ok(());
+                    }
+                }
+            }
+        };
+        match &field {
+            Some(field) => self.read(field),
+            None => self.read_row(item),
+        }
+        // Without its schema, the qualifier would reach a nearer item of the same name.
+        let short = names.get(qualifiers.saturating_sub(1)..qualifiers).unwrap_or_default();
+        if qualifiers > 1 && self.item_named(short) != Some(item) {
+            self.found.items[item].needs_new_name = true;
+        }
+        let in_aggregate = self.position.in_aggregate;
+        self.found.references.push(Reference {
+            location,
+            qualifiers,
+            item,
+            field,
+            in_aggregate,
+            names_column,
+            shadowed,
+        });
+        Ok(())
+    }
+
+    /// A name that is no known column: a system column, a function's column, a call spelled as a
+    /// column, or a mistake. Postgres reports mistakes, except where it could see a hidden column.
+    fn unknown(
+        &mut self,
+        named: Option<ItemId>,
+        name: &'a str,
+        is_bare: bool,
+    ) -> Result<Option<Field<'a>>, Refusal> {
+        let items = &self.found.items;
+        let in_doubt = match named {
+            Some(item) => items[item].row.open,
+            None => is_bare && self.items_in_reach().any(|item| items[item].row.open),
+        };
+        let written = |item: ItemId| items[item].is_written();
+        if !in_doubt && named.map_or_else(|| self.items_in_reach().any(written), written) {
+            return Err(self.unknown_column(name));
+        }
+        let is_table = |item: &ItemId| matches!(items[*item].origin, Origin::Table { .. });
+        let table =
+            named.or_else(|| self.items_in_reach().find(is_table).filter(|_| is_bare)).filter(is_table);
+        if let Some(item) = table.filter(|_| SYSTEM_COLUMNS.contains(&name)) {
+            let exposed = items[item].row.exposed.clone();
+            return Ok(Some(Field { name: name.into(), item, computed: true, exposed, ..Field::default() }));
+        }
+        match named {
+            // It may be `f(t)`, spelled `t.f`.
+            Some(item) => self.read_row(item),
+            None if in_doubt => {
+                let open: Vec<ItemId> = self.items_in_reach().filter(|item| items[*item].row.open).collect();
+                open.into_iter().for_each(|item| self.read_row(item));
+            }
+            None => self.tally.unplaced += 1,
+        }
+        Ok(None)
+    }
+
+    fn is_hidden_in_target(&self, name: &str) -> bool {
+        self.items_in_reach().map(|item| &self.found.items[item]).filter(|item| item.is_written()).any(
+            |item| {
+                let exists = SYSTEM_COLUMNS.contains(&name)
+                    || item.relation().is_some_and(|r| r.column(name).is_some());
+                exists && !item.row.fields.iter().any(|field| field.name == name && !field.computed)
+            },
+        )
+    }
+
+    /// The same answer for a hidden column as for a missing one.
+    pub(super) fn unknown_column(&self, name: &str) -> Refusal {
+        let target = self.items_in_reach().map(|item| &self.found.items[item]).find(|item| item.is_written());
+        let available: Vec<&str> =
+            target.iter().flat_map(|item| &item.row.fields).map(|field| &*field.name).collect();
+        let message =
+            format!("no column \"{name}\" is available to this agent; available: {}", available.join(", "));
+        Refusal::new(Code::COLUMN_NOT_GRANTED, message)
+    }
+
+    pub(super) fn read(&mut self, field: &Field<'a>) {
+        self.tally.unplaced += usize::from(field.unplaced);
+        self.reads.push(Read { item: field.item, base: field.base.clone(), exposed: field.exposed.clone() });
+    }
+
+    pub(super) fn read_row(&mut self, item: ItemId) {
+        self.found.items[item].fixed_width = true;
+        let row = self.found.items[item].row.clone();
+        row.fields.iter().for_each(|field| self.read(field));
+        self.reads.push(Read { item, base: None, exposed: row.exposed });
+    }
+}

@@ -1,0 +1,105 @@
+//! WITH clauses.
+
+use pg_query::NodeEnum;
+use pg_query::protobuf::{CommonTableExpr, WithClause};
+
+use super::from::rename_fields;
+use super::query::Output;
+use super::{Cte, CteId, Field, Place, Resolver, Row};
+use crate::Refusal;
+use crate::sql::tree::{self, Child, inner};
+
+impl<'a> Resolver<'a, '_> {
+    pub(super) fn with(&mut self, with: &'a WithClause) -> Result<(), Refusal> {
+        let mut pending = Vec::new();
+        for node in &with.ctes {
+            let Some(NodeEnum::CommonTableExpr(definition)) = &node.node else { continue };
+            let id = self.found.ctes.add(Cte { row: Row::default(), last_target: None, uses: 0 });
+            pending.push((id, &**definition));
+        }
+        if with.recursive {
+            self.ctes_in_scope.extend(pending.iter().map(|(id, definition)| (&*definition.ctename, *id)));
+            pending = in_dependency_order(pending);
+        }
+        for (id, definition) in pending {
+            self.define(id, definition, with.recursive)?;
+            self.ctes_in_scope.push((&definition.ctename, id));
+        }
+        Ok(())
+    }
+
+    fn define(
+        &mut self,
+        id: CteId,
+        definition: &'a CommonTableExpr,
+        may_recurse: bool,
+    ) -> Result<(), Refusal> {
+        let Some(query) = inner(&definition.ctequery) else { return Ok(()) };
+        // A recursive CTE has the types of its first arm, and no condition reaches into it.
+        let settle = |resolver: &mut Self, first_arm: &Row<'a>| {
+            let stored = |field: &Field<'a>| Field {
+                name: field.name.clone(),
+                class: field.class,
+                ..Field::default()
+            };
+            let row = Row {
+                fields: first_arm.fields.iter().map(stored).collect(),
+                open: first_arm.open,
+                exposed: Vec::new(),
+            };
+            resolver.found.ctes[id].row = with_declared_columns(row, definition);
+        };
+        let output = match query {
+            NodeEnum::SelectStmt(select)
+                if may_recurse && let (Some(left), Some(right)) = (&select.larg, &select.rarg) =>
+            {
+                self.scoped(Child::Select(select), |resolver| {
+                    let mut output = resolver.set_operation(select, left, right, Some(&settle))?;
+                    resolver.limit(select, &mut output).map(|()| output)
+                })?
+            }
+            query => self.statement(query, Place::Other)?,
+        };
+        let cte = &mut self.found.ctes[id];
+        if cte.uses == 0 {
+            let Output { row, last_target } = output;
+            (cte.row, cte.last_target) = (with_declared_columns(row, definition), last_target);
+        } else if cte.row.fields.is_empty() && !output.row.fields.is_empty() {
+            return Err(tree::unsupported("this recursive CTE is not of the form `first UNION rest`")
+                .at(definition.location));
+        }
+        Ok(())
+    }
+}
+
+fn with_declared_columns<'a>(mut row: Row<'a>, definition: &'a CommonTableExpr) -> Row<'a> {
+    rename_fields(&mut row, &definition.aliascolnames);
+    let search = definition.search_clause.iter().map(|search| &search.search_seq_column);
+    let cycle =
+        definition.cycle_clause.iter().flat_map(|cycle| [&cycle.cycle_mark_column, &cycle.cycle_path_column]);
+    row.fields.extend(search.chain(cycle).map(|name| Field { name: name.into(), ..Field::default() }));
+    row
+}
+
+/// Under RECURSIVE a CTE may name a later one, whose columns must be known first.
+fn in_dependency_order(ctes: Vec<(CteId, &CommonTableExpr)>) -> Vec<(CteId, &CommonTableExpr)> {
+    let mut waiting: Vec<_> = ctes.into_iter().map(|cte| (cte, unqualified_relations(cte.1))).collect();
+    let mut ordered = Vec::with_capacity(waiting.len());
+    while !waiting.is_empty() {
+        let is_ready = |((id, _), names): &((CteId, _), Vec<&str>)| {
+            !waiting.iter().any(|((other, cte), _)| other != id && names.contains(&&*cte.ctename))
+        };
+        // On a cycle any order will do: `define` refuses a CTE that was read before it was known.
+        ordered.push(waiting.remove(waiting.iter().position(is_ready).unwrap_or(0)).0);
+    }
+    ordered
+}
+
+fn unqualified_relations(cte: &CommonTableExpr) -> Vec<&str> {
+    let nodes = inner(&cte.ctequery).into_iter().flat_map(|query| Child::Node(query).descendants(true));
+    let names = nodes.filter_map(|child| match child.node() {
+        Some(NodeEnum::RangeVar(range)) if range.schemaname.is_empty() => Some(&*range.relname),
+        _ => None,
+    });
+    names.collect()
+}

@@ -1,0 +1,145 @@
+//! INSERT, UPDATE and DELETE. The target is the real table, so every name near it must be bound here.
+
+use pg_query::protobuf::{InsertStmt, RangeVar, ReturningClause};
+use pg_query::{Node, NodeEnum};
+
+use super::query::Output;
+use super::scope::Entry;
+use super::{Clause, ItemId, Origin, Place, Resolver, Row, Write};
+use crate::Refusal;
+use crate::sql::tree::{self, Child, inner};
+
+impl<'a> Resolver<'a, '_> {
+    pub(super) fn write(&mut self, statement: &'a NodeEnum) -> Result<Output<'a>, Refusal> {
+        let (range, returning) = match statement {
+            NodeEnum::InsertStmt(n) => (&n.relation, &n.returning_clause),
+            NodeEnum::UpdateStmt(n) => (&n.relation, &n.returning_clause),
+            NodeEnum::DeleteStmt(n) => (&n.relation, &n.returning_clause),
+            _ => (&None, &None),
+        };
+        let range =
+            range.as_ref().ok_or_else(|| tree::unsupported("only a query or a write can stand here"))?;
+        let mut width = None;
+        if let NodeEnum::InsertStmt(insert) = statement {
+            width = self.inserted_rows(insert)?;
+        }
+        let table = (self.lookup)(range).map_err(|refusal| refusal.at(range.location))?;
+        let scans = !matches!(statement, NodeEnum::InsertStmt(_));
+        let row = self.row_of(&table, scans && table.hides_rows);
+        let target =
+            self.add_item(range.alias.as_ref(), Some(&range.relname), Origin::Target { range, table }, row);
+        self.found.writes.push(Write { statement, target, width });
+
+        match statement {
+            NodeEnum::InsertStmt(insert) => self.insert(insert, range, target)?,
+            NodeEnum::UpdateStmt(update) => {
+                self.scan(target, &update.from_clause, &update.where_clause)?;
+                self.assignments(target, &update.target_list)?;
+            }
+            NodeEnum::DeleteStmt(delete) => self.scan(target, &delete.using_clause, &delete.where_clause)?,
+            _ => {}
+        }
+        self.returning(returning, range, target)
+    }
+
+    fn inserted_rows(&mut self, insert: &'a InsertStmt) -> Result<Option<usize>, Refusal> {
+        let Some(select) = insert.select_stmt.as_deref().and_then(tree::select) else { return Ok(Some(0)) };
+        let row = self.query(select, Place::Other)?.row;
+        if select.sort_clause.is_empty()
+            && select.limit_count.is_none()
+            && select.limit_offset.is_none()
+            && select.with_clause.is_none()
+        {
+            select
+                .values_lists
+                .iter()
+                .flat_map(tree::list)
+                .filter_map(|value| value.node.as_ref())
+                .for_each(|value| self.lift(value));
+        }
+        Ok((!row.open).then_some(row.fields.len()))
+    }
+
+    fn insert(&mut self, insert: &'a InsertStmt, range: &'a RangeVar, target: ItemId) -> Result<(), Refusal> {
+        self.extend_level(vec![Entry::Item(target)]);
+        self.assignments(target, &insert.cols)?;
+        let Some(conflict) = &insert.on_conflict_clause else { return Ok(()) };
+        if let Some(infer) = &conflict.infer {
+            for element in &infer.index_elems {
+                let Some(NodeEnum::IndexElem(element)) = &element.node else { continue };
+                if element.expr.is_none() {
+                    self.require_column(target, &element.name, infer.location)?;
+                }
+                self.optional(&element.expr, Place::Other)?;
+            }
+            self.optional(&infer.where_clause, Place::Other)?;
+        }
+        let excluded = self.version("excluded", range, target);
+        self.extend_level(vec![Entry::Item(excluded)]);
+        self.assignments(target, &conflict.target_list)?;
+        self.optional(&conflict.where_clause, Place::Other)?;
+        self.levels.last_mut().and_then(Vec::pop);
+        Ok(())
+    }
+
+    fn scan(
+        &mut self,
+        target: ItemId,
+        from: &'a [Node],
+        condition: &'a Option<Box<Node>>,
+    ) -> Result<(), Refusal> {
+        // FROM cannot use the target, but a hidden column's name there must still get the usual answer.
+        self.extend_level(vec![Entry::Qualified(target)]);
+        self.from_clause(from)?;
+        if let Some(first) = self.levels.last_mut().and_then(|level| level.first_mut()) {
+            *first = Entry::Item(target);
+        }
+        self.condition(Clause::Where, condition)
+    }
+
+    fn assignments(&mut self, target: ItemId, list: &'a [Node]) -> Result<(), Refusal> {
+        for assignment in tree::targets(list) {
+            self.require_column(target, &assignment.name, assignment.location)?;
+            self.expressions(&assignment.indirection, Place::Other)?;
+            if let Some(value) = inner(&assignment.val) {
+                self.expression(Child::Node(value), Place::Other)?;
+                self.lift(value);
+            }
+        }
+        Ok(())
+    }
+
+    fn require_column(&self, target: ItemId, name: &str, location: i32) -> Result<(), Refusal> {
+        let visible = self.found.items[target].row.fields.iter().any(|field| field.name == name);
+        if visible { Ok(()) } else { Err(self.unknown_column(name).at(location)) }
+    }
+
+    /// Adds another name for the target's row.
+    fn version(&mut self, name: &'static str, range: &'a RangeVar, target: ItemId) -> ItemId {
+        let Some(table) = self.found.items[target].table().map(|(_, table)| table.clone()) else {
+            return target;
+        };
+        let row = self.row_of(&table, false);
+        self.add_item(None, Some(name), Origin::Version { range, table }, row)
+    }
+
+    fn returning(
+        &mut self,
+        clause: &'a Option<ReturningClause>,
+        range: &'a RangeVar,
+        target: ItemId,
+    ) -> Result<Output<'a>, Refusal> {
+        let Some(clause) = clause else { return Ok(Output::default()) };
+        self.expressions(&clause.options, Place::Other)?;
+        if self.catalog.server_version >= 180_000 {
+            let versions = ["old", "new"].map(|name| Entry::Qualified(self.version(name, range, target)));
+            self.extend_level(versions.into());
+        }
+        let mut row = self.targets(&clause.exprs, Place::Other)?;
+        // The rows are stored before anything outside reads them.
+        for field in &mut row.fields {
+            (field.exposed, field.base, field.computed) = (Vec::new(), None, false);
+        }
+        Ok(Output { row: Row { exposed: Vec::new(), ..row }, last_target: None })
+    }
+}

@@ -1,0 +1,164 @@
+//! Edits a caller's statement so that it meets only what the policy grants.
+//!
+//! The result is a draft: nothing runs until the gate has read it again.
+
+mod calls;
+mod columns;
+mod explain;
+mod lift;
+mod lookup;
+mod plan;
+mod relations;
+pub mod saved;
+mod shield;
+mod statement;
+mod write;
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use pg_query::NodeEnum;
+
+pub use lift::{Lifted, literal_class};
+pub use write::check;
+
+use crate::catalog::Oid;
+use crate::compile::{AppliedRule, Binding, Grant, Reach, Traits};
+use crate::resolve::{Analysis, ItemId};
+use crate::sql::{Splice, Spliced, Tokens};
+use crate::{Kind, Lane, Refusal, allow};
+
+/// A statement, and all that its verdict depends on.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub reach: Reach<'a>,
+    pub lane: Lane,
+    pub search_path: &'a [String],
+    pub parameter_types: &'a [Oid],
+    pub tokens: &'a Tokens<'a>,
+    pub statement: &'a NodeEnum,
+    /// Set when the text is the caller's with its saved queries written out.
+    pub expansion: Option<&'a saved::Expansion>,
+}
+
+/// The outgoing text, and what is known about it.
+pub struct Draft {
+    pub spliced: Spliced,
+    pub kind: Kind,
+    pub lifted: Lifted,
+    /// The first token of each reference that was bound to a column.
+    pub columns: HashSet<usize>,
+    pub effects: Effects,
+}
+
+/// What running a statement involves.
+#[derive(Default)]
+pub struct Effects {
+    pub traits: Traits,
+    pub shares_plan: bool,
+    pub discards_rows: bool,
+    pub needs_approval: bool,
+    pub restricted: bool,
+    /// It reaches a table whose own row security may read the end user.
+    pub has_row_security: bool,
+    /// The limit on written rows, if it writes any.
+    pub written_rows: Option<u64>,
+    pub relations: Vec<String>,
+    pub rules: Vec<AppliedRule>,
+}
+
+struct Rewriter<'a> {
+    request: Request<'a>,
+    tokens: &'a Tokens<'a>,
+    analysis: &'a Analysis<'a>,
+    grants: HashMap<ItemId, Arc<Grant>>,
+    splice: Splice,
+    lifted: Lifted,
+    shield: shield::Shield,
+    /// Checks that a write's first RETURNING column carries, by that column's location.
+    returning_checks: HashMap<i32, String>,
+    effects: Effects,
+}
+
+impl<'a> Request<'a> {
+    pub fn scope(&self) -> allow::Scope<'a> {
+        self.reach.scope(self.search_path)
+    }
+}
+
+pub fn rewrite(request: Request) -> Result<Draft, Refusal> {
+    let (mut kind, body) = statement::classify(&request)?;
+    let analysis = request.analyse(&body)?;
+    let mut rewriter = Rewriter {
+        request,
+        tokens: request.tokens,
+        analysis: &analysis,
+        grants: HashMap::default(),
+        splice: Splice::default(),
+        lifted: Lifted::default(),
+        shield: shield::Shield::default(),
+        returning_checks: HashMap::default(),
+        effects: Effects::default(),
+    };
+    rewriter.collect_grants();
+    rewriter.effects.traits.add_calls(body.statement(), request.reach.catalog);
+    if rewriter.permit_writes(&kind)? && kind == Kind::Select {
+        kind = Kind::Write;
+    }
+    // Inner edits come first: of two around the same tokens, the later one is the outer.
+    rewriter.parameters(matches!(kind, Kind::Select | Kind::Write))?;
+    rewriter.calls()?;
+    rewriter.shield()?;
+    rewriter.returning_checks();
+    rewriter.columns()?;
+    rewriter.relations(&body)?;
+    rewriter.writes()?;
+    rewriter.explain()?;
+    rewriter.effects.shares_plan =
+        matches!(kind, Kind::Select | Kind::Write) && rewriter.may_share_plan(body.statement());
+
+    let bound = analysis.references.iter().filter(|reference| reference.field.is_some());
+    let columns = bound.map(|reference| request.tokens.at(reference.location)).collect();
+    let Rewriter { splice, lifted, effects, .. } = rewriter;
+    Ok(Draft { spliced: splice.apply(request.tokens), kind, lifted, columns, effects })
+}
+
+impl Rewriter<'_> {
+    fn collect_grants(&mut self) {
+        let effects = &mut self.effects;
+        for (id, item) in self.analysis.items.iter() {
+            let Some((range, _)) = item.table() else { continue };
+            let Some(relation) = item.relation() else {
+                effects.relations.push(format!("rowgate.{}", range.relname));
+                continue;
+            };
+            let Ok(Some(grant)) = self.request.reach.grant(relation) else { continue };
+            effects.relations.push(relation.qualified());
+            effects.traits.add(&grant.traits);
+            effects.rules.extend(
+                grant.rules.iter().filter(|rule| item.is_written() || rule.rule != "write_rows").cloned(),
+            );
+            // A view or a foreign table can hold any code, and can stand on tables with row security.
+            let is_opaque = !crate::compile::is_system(relation)
+                && matches!(
+                    relation.kind,
+                    crate::catalog::RelationKind::View | crate::catalog::RelationKind::Foreign
+                );
+            effects.restricted |=
+                !grant.shows_everything(relation) || relation.row_security || relation.is_view();
+            effects.has_row_security |= relation.row_security;
+            effects.traits.reads_clock |= is_opaque;
+            effects.traits.runs_foreign_code |= is_opaque;
+            self.grants.insert(id, grant);
+        }
+        effects.restricted |= self.request.expansion.is_some();
+        effects.relations.sort_unstable();
+        effects.relations.dedup();
+        effects.rules.sort_unstable();
+        effects.rules.dedup();
+    }
+
+    fn value_of(&self, binding: &Binding) -> String {
+        binding.sql(&self.request.reach.options.end_user_setting)
+    }
+}

@@ -1,0 +1,76 @@
+//! Whether one plan can serve every value. On a skewed column a shared plan can be hundreds of times
+//! slower, so only lookups by a unique key share one.
+
+use foldhash::HashSet;
+use pg_query::NodeEnum;
+use pg_query::protobuf::Token;
+
+use super::Rewriter;
+use crate::resolve::{Field, ItemId, Term};
+use crate::sql::tree::{self, Child, inner};
+
+impl Rewriter<'_> {
+    pub(super) fn may_share_plan(&self, statement: &NodeEnum) -> bool {
+        let is_lifted = |index: usize| self.lifted.tokens.binary_search(&index).is_ok();
+        // Postgres reads a date or a time once, at Parse, by the clock and the TimeZone of that moment.
+        let freezes = |node: &NodeEnum| {
+            tree::string(node).is_some_and(|text| {
+                text.bytes().any(|byte| byte.is_ascii_digit()) || crate::compile::names_the_present(text)
+            }) && !tree::location(node).is_some_and(|location| is_lifted(self.tokens.at(location)))
+        };
+        if self.analysis.limited_by_parameter
+            || Child::Node(statement).descendants(true).filter_map(Child::node).any(freezes)
+        {
+            return false;
+        }
+        let varies = |term: &&Term| {
+            let mut nodes = term
+                .node
+                .and_then(|node| node.node.as_ref())
+                .into_iter()
+                .flat_map(|node| Child::Node(node).descendants(false));
+            nodes.any(|child| {
+                child.node().and_then(tree::location).is_some_and(|location| {
+                    let index = self.tokens.at(location);
+                    self.tokens.kind(index) == Token::Param || is_lifted(index)
+                })
+            })
+        };
+        let terms = || self.analysis.conditions.iter().flat_map(|condition| &condition.terms);
+        let fixed: HashSet<(ItemId, &str)> = terms().filter_map(equated).filter_map(stored_column).collect();
+        let key_of = |item: ItemId| {
+            let mut keys =
+                self.analysis.items[item].relation().into_iter().flat_map(|relation| &relation.unique_keys);
+            keys.find(|key| key.iter().all(|column| fixed.contains(&(item, column))))
+        };
+        terms().filter(varies).all(|term| {
+            let Some((field, _, value)) =
+                term.leakproof.as_ref().and_then(|leakproof| leakproof.comparison.as_ref())
+            else {
+                return false;
+            };
+            let Some((column, key)) =
+                stored_column(field).and_then(|(item, column)| Some((column, key_of(item)?)))
+            else {
+                return false;
+            };
+            // A shared plan runs a cast when a row first needs it, so its failure could show that a hidden row exists.
+            self.tokens.single(value).is_some()
+                || (equated(term).is_some() && key.iter().any(|name| name == column))
+        })
+    }
+}
+
+/// The column that a term sets equal to a constant or a parameter.
+fn equated<'t, 'a>(term: &'t Term<'a>) -> Option<&'t Field<'a>> {
+    let (field, operator, value) = term.leakproof.as_ref()?.comparison.as_ref()?;
+    let value = match value.node.as_ref()? {
+        NodeEnum::TypeCast(cast) => inner(&cast.arg)?,
+        value => value,
+    };
+    (*operator == "=" && matches!(value, NodeEnum::AConst(_) | NodeEnum::ParamRef(_))).then_some(field)
+}
+
+fn stored_column<'t>(field: &'t Field) -> Option<(ItemId, &'t str)> {
+    field.base.as_ref().map(|(item, name)| (*item, &**name))
+}

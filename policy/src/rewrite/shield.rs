@@ -1,0 +1,238 @@
+//! Keeps a caller's expressions away from hidden values.
+//!
+//! Postgres may run a condition before the row rule, or on column statistics while it plans, and an
+//! error would then tell of a hidden value. A term that could fail gets one of two defences:
+//!
+//! - a **guard**: `CASE WHEN <the row is visible> THEN <term> END`, which keeps index scans and joins;
+//! - a **fence**: `OFFSET 0` around the table, with its statistics hidden, where a guard cannot serve.
+
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Rewriter;
+use crate::Refusal;
+use crate::resolve::{Base, Class, Clause, Condition, ItemId, Origin, SourceId, Term};
+use crate::sql::{reserved_name, tree};
+
+/// True, but not to the planner, which therefore leaves the term inside alone.
+const OPAQUE: &str = "(SELECT true)";
+/// An aggregate keeps a term in HAVING, which sees only visible rows.
+const AFTER_GROUPING: &str = "pg_catalog.count(*) OPERATOR(pg_catalog.>=) 0";
+
+#[derive(Default)]
+pub struct Shield {
+    pub fenced: HashSet<ItemId>,
+    /// The columns to add to an item for its guards: each one's name, and for a subquery its expression.
+    pub flags: HashMap<ItemId, Vec<(String, String)>>,
+    /// Parameters that no comparison is leakproof with.
+    pub doubtful: HashSet<i32>,
+    guards: HashMap<SourceId, Option<String>>,
+    /// For each column, the sources of hidden rows that equalities connect it to.
+    tied: HashMap<(ItemId, String), usize>,
+    groups: Vec<Vec<SourceId>>,
+}
+
+impl<'a> Rewriter<'a> {
+    pub(super) fn shield(&mut self) -> Result<(), Refusal> {
+        let analysis = self.analysis;
+        if analysis.sources.iter().next().is_none() {
+            return Ok(());
+        }
+        self.group_tied_columns();
+        self.shield.doubtful = self.doubtful_parameters();
+        let doubtful = self.shield.doubtful.clone();
+        let can_fail = |term: &Term| {
+            term.leakproof
+                .as_ref()
+                .is_none_or(|found| found.parameters.iter().any(|(number, _)| doubtful.contains(number)))
+        };
+
+        // A view's columns are expressions, and its rule may come after its joins.
+        let views = analysis.items.iter().filter(|(_, item)| !item.row.exposed.is_empty());
+        let views = views.filter(|(_, item)| {
+            item.relation().is_some_and(|found| found.kind == crate::catalog::RelationKind::View)
+        });
+        self.shield.fenced.extend(views.map(|(id, _)| id));
+        for condition in &analysis.conditions {
+            for term in
+                condition.terms.iter().filter(|term| can_fail(term) && needs_fence(condition, term, can_fail))
+            {
+                let sources = term.exposed.iter().copied().chain(self.tied_to(&term.bases));
+                let items: Vec<ItemId> = sources.map(|source| analysis.sources[source].item).collect();
+                self.shield
+                    .fenced
+                    .extend(items.into_iter().filter(|item| !analysis.items[*item].is_written()));
+            }
+        }
+        for condition in &analysis.conditions {
+            let guards: Vec<BTreeSet<String>> =
+                condition
+                    .terms
+                    .iter()
+                    .map(|term| {
+                        if can_fail(term) { self.guards_for(condition.clause, term) } else { BTreeSet::new() }
+                    })
+                    .collect();
+            self.wrap_terms(condition, guards)?;
+        }
+        Ok(())
+    }
+
+    fn guards_for(&mut self, clause: Clause, term: &Term) -> BTreeSet<String> {
+        // Postgres can derive `hidden.x = f()` from `hidden.x = y AND y = f()`, but not from inside a CASE.
+        let is_tied = self
+            .tied_to(&term.bases)
+            .any(|source| !self.shield.fenced.contains(&self.analysis.sources[source].item));
+        if clause == Clause::Having {
+            return BTreeSet::from_iter((is_tied || !term.exposed.is_empty()).then(|| AFTER_GROUPING.into()));
+        }
+        let mut guards: BTreeSet<String> =
+            term.exposed.iter().filter_map(|source| self.guard(*source)).collect();
+        if guards.is_empty() && is_tied {
+            guards.insert(OPAQUE.into());
+        }
+        guards
+    }
+
+    /// What must hold before an expression reads from the source. `None` when a fence does the whole job.
+    fn guard(&mut self, source: SourceId) -> Option<String> {
+        if let Some(known) = self.shield.guards.get(&source) {
+            return known.clone();
+        }
+        let analysis = self.analysis;
+        let id = analysis.sources[source].item;
+        let item = &analysis.items[id];
+        let takes_flag = match &item.origin {
+            Origin::Target { .. } | Origin::Version { .. } => {
+                return self.grants.get(&id)?.rows.as_ref().map(|rows| rows.on(&self.alias(id)));
+            }
+            Origin::Table { .. } => true,
+            Origin::Subquery { last_target, .. } => last_target.is_some(),
+            Origin::Cte { cte, .. } => {
+                analysis.ctes[*cte].uses == 1 && analysis.ctes[*cte].last_target.is_some()
+            }
+            Origin::Other => false,
+        };
+        let guard = if takes_flag && !item.fixed_width && !self.shield.fenced.contains(&id) {
+            let inner: BTreeSet<String> =
+                analysis.sources[source].inner.iter().filter_map(|inner| self.guard(*inner)).collect();
+            (item.table().is_some() || !inner.is_empty()).then(|| {
+                let name = reserved_name(source.0);
+                self.shield.flags.entry(id).or_default().push((name.clone(), all_of(&inner)));
+                // An outer join's row of nulls is no hidden row.
+                format!("{name} IS NOT FALSE")
+            })
+        } else {
+            self.shield.fenced.insert(id);
+            // The statistics of columns that are not known cannot be hidden.
+            item.row.open.then(|| OPAQUE.into())
+        };
+        self.shield.guards.insert(source, guard.clone());
+        guard
+    }
+
+    fn wrap_terms(&mut self, condition: &Condition, guards: Vec<BTreeSet<String>>) -> Result<(), Refusal> {
+        if guards.iter().all(BTreeSet::is_empty) {
+            return Ok(());
+        }
+        let Some(node) = condition.node else {
+            // USING has no text to wrap. Its equality reads statistics only, and cannot fail on them.
+            return Ok(());
+        };
+        let whole = self
+            .tokens
+            .condition(node)
+            .ok_or_else(|| tree::unsupported("this condition cannot be guarded; put it in parentheses"))?;
+        let nodes: Vec<_> = condition.terms.iter().filter_map(|term| term.node).collect();
+        let parts = match self.tokens.terms(whole.clone(), &nodes) {
+            Some(ranges) => ranges.into_iter().zip(guards).collect(),
+            None => vec![(whole, guards.into_iter().flatten().collect())],
+        };
+        for (range, guards) in parts.into_iter().filter(|(_, guards)| !guards.is_empty()) {
+            // The ELSE gives a bare parameter or NULL its type.
+            self.splice.wrap(range, format!("CASE WHEN {} THEN", all_of(&guards)), "ELSE false END");
+        }
+        Ok(())
+    }
+
+    /// Parameters whose type could force a cast on the column that they are compared with.
+    fn doubtful_parameters(&self) -> HashSet<i32> {
+        let mut compared: HashMap<i32, Vec<Class>> = HashMap::default();
+        let terms = self.analysis.conditions.iter().flat_map(|condition| &condition.terms);
+        for (number, class) in terms.flat_map(|term| &term.leakproof).flat_map(|found| &found.parameters) {
+            compared.entry(*number).or_default().push(*class);
+        }
+        let mut uses: HashMap<i32, usize> = HashMap::default();
+        self.analysis.parameters.iter().for_each(|number| *uses.entry(*number).or_default() += 1);
+
+        let is_harmless =
+            |number: i32, classes: &[Class]| match self.lifted.types.get((number as usize).wrapping_sub(1)) {
+                // Postgres takes the type from the first use, which could be anywhere.
+                Some(0 | 705) => {
+                    let agree = classes
+                        .iter()
+                        .all(|class| Some(class) == classes.first() && *class != Class::Numeric);
+                    uses.get(&number) == Some(&1) || (uses.get(&number) == Some(&classes.len()) && agree)
+                }
+                Some(declared) => classes.iter().all(|class| self.suits(*declared, *class)),
+                // A pinned value has the type of its column.
+                None => true,
+            };
+        compared
+            .into_iter()
+            .filter(|(number, classes)| !is_harmless(*number, classes))
+            .map(|(number, _)| number)
+            .collect()
+    }
+
+    fn suits(&self, declared: crate::catalog::Oid, class: Class) -> bool {
+        const INTERVAL: crate::catalog::Oid = 1186;
+        let Some(found) = self.request.reach.catalog.type_by_oid(declared) else { return false };
+        let oid = found.parts.first().copied().filter(|_| found.category == 'A').unwrap_or(declared);
+        match Class::of_type(oid) {
+            Some(own @ (Class::Float | Class::Oid)) => class.compares_with(own),
+            Some(_) => true,
+            None => oid == INTERVAL || class == Class::Enum(oid),
+        }
+    }
+
+    fn group_tied_columns(&mut self) {
+        let shield = &mut self.shield;
+        for pair in &self.analysis.ties {
+            let group = shield.groups.len();
+            let mut sources = Vec::new();
+            for field in pair {
+                sources.extend(&field.exposed);
+                let Some((item, name)) = &field.base else { continue };
+                let Some(earlier) = shield.tied.insert((*item, name.to_string()), group) else { continue };
+                sources.extend(shield.groups.get_mut(earlier).map(std::mem::take).unwrap_or_default());
+                shield.tied.values_mut().filter(|known| **known == earlier).for_each(|known| *known = group);
+            }
+            sources.sort_unstable();
+            sources.dedup();
+            shield.groups.push(sources);
+        }
+    }
+
+    fn tied_to(&self, bases: &[Base]) -> impl Iterator<Item = SourceId> {
+        let groups = bases.iter().filter_map(|(item, name)| self.shield.tied.get(&(*item, name.to_string())));
+        groups.filter_map(|group| self.shield.groups.get(*group)).flatten().copied()
+    }
+}
+
+/// A guard would hide a join's only key from the planner.
+fn needs_fence(condition: &Condition, term: &Term, can_fail: impl Fn(&Term) -> bool) -> bool {
+    let joins_the_same = |other: &Term| {
+        other.is_join_key
+            && !can_fail(other)
+            && term.bases.iter().all(|(item, _)| other.bases.iter().any(|(known, _)| known == item))
+    };
+    condition.clause != Clause::Having
+        && term.is_join_key
+        && (condition.node.is_none() || term.bases.is_empty() || !condition.terms.iter().any(joins_the_same))
+}
+
+fn all_of(conditions: &BTreeSet<String>) -> String {
+    conditions.iter().map(String::as_str).collect::<Vec<_>>().join(" AND ")
+}

@@ -1,0 +1,93 @@
+//! Text to tree, on a stack large enough for any tree that the parser accepts.
+//!
+//! This calls libpg_query itself: `pg_query::parse` drops an error's position, and spends a third of
+//! its time on a summary that nothing here reads.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+
+use pg_query::NodeEnum;
+use pg_query::protobuf::ParseResult;
+use prost::Message;
+
+use crate::{Code, Refusal};
+
+/// The parser refuses trees deeper than this many messages.
+const MAX_MESSAGE_DEPTH: usize = 10_000;
+/// A token adds at most about one level, and this is ample for decoding, walking and dropping one.
+const STACK_PER_TOKEN: usize = if cfg!(debug_assertions) { 96 << 10 } else { 4 << 10 };
+const STACK_BASE: usize = 256 << 10;
+
+/// Parses one statement of `tokens` tokens and lends its tree, and the tree's encoding, to `work`.
+pub fn with_tree<T>(
+    sql: &str,
+    tokens: usize,
+    work: impl FnOnce(&NodeEnum, &[u8]) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    let encoded = encode(sql)?;
+    let stack = STACK_BASE + STACK_PER_TOKEN * tokens.min(MAX_MESSAGE_DEPTH);
+    // The spare room lets the gate parse, and the parser measure its own depth, without growing again.
+    stacker::maybe_grow(stack, 2 * stack + (4 << 20), || {
+        let tree = ParseResult::decode(&*encoded).ok();
+        let statement = match tree.as_ref().map(|tree| &*tree.stmts) {
+            Some([only]) => only.stmt.as_ref().and_then(|statement| statement.node.as_ref()),
+            _ => None,
+        };
+        work(statement.ok_or(Refusal::new(Code::SYNTAX, "expected exactly one statement"))?, &encoded)
+    })
+}
+
+pub fn check_syntax(sql: &str) -> Result<(), Refusal> {
+    encode(sql).map(drop)
+}
+
+#[repr(C)]
+struct RawError {
+    message: *const c_char,
+    function: *const c_char,
+    file: *const c_char,
+    line: c_int,
+    position: c_int,
+    context: *const c_char,
+}
+
+#[repr(C)]
+struct RawResult {
+    length: usize,
+    data: *const u8,
+    stderr: *const c_char,
+    error: *const RawError,
+}
+
+#[expect(unsafe_code, reason = "calls libpg_query, which the pg_query crate links")]
+fn encode(sql: &str) -> Result<Vec<u8>, Refusal> {
+    unsafe extern "C" {
+        fn pg_query_parse_protobuf(input: *const c_char) -> RawResult;
+        fn pg_query_free_protobuf_parse_result(result: RawResult);
+    }
+    let input = CString::new(sql).map_err(|_| Refusal::new(Code::SYNTAX, "the statement holds a NUL"))?;
+    // SAFETY: the structs mirror pg_query.h. The result owns its pointers until it is freed, and either
+    // `error` is set, with a message, or `data` holds `length` bytes.
+    unsafe {
+        let result = pg_query_parse_protobuf(input.as_ptr());
+        let outcome = match result.error.as_ref() {
+            Some(error) => {
+                Err(failure(sql, &CStr::from_ptr(error.message).to_string_lossy(), error.position))
+            }
+            None => Ok(std::slice::from_raw_parts(result.data, result.length).to_vec()),
+        };
+        pg_query_free_protobuf_parse_result(result);
+        outcome
+    }
+}
+
+fn failure(sql: &str, message: &str, position: c_int) -> Refusal {
+    if ["stack depth", "parse tree is nested", "memory exhausted"]
+        .iter()
+        .any(|text| message.starts_with(text))
+    {
+        return super::tree::too_deep();
+    }
+    let character = usize::try_from(position - 1).ok();
+    let offset = character.map(|index| sql.char_indices().nth(index).map_or(sql.len(), |(offset, _)| offset));
+    Refusal { offset, ..Refusal::new(Code::SYNTAX, message.to_owned()) }
+}

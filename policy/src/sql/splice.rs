@@ -1,0 +1,136 @@
+//! Edits to a statement's own tokens. Printing a tree again would risk changing its meaning.
+
+use std::cmp::Reverse;
+
+use super::{Range, Tokens};
+
+#[derive(Default)]
+pub struct Splice {
+    wraps: Vec<Wrap>,
+    replacements: Vec<(Range, String)>,
+    schemas: foldhash::HashMap<usize, String>,
+}
+
+struct Wrap {
+    range: Range,
+    open: String,
+    close: String,
+}
+
+/// The edited text, and where each part of it came from.
+pub struct Spliced {
+    pub text: String,
+    /// At least the number of tokens in `text` that can add to its depth.
+    pub tokens: usize,
+    /// The byte at which each part starts, in order.
+    parts: Vec<Part>,
+}
+
+struct Part {
+    start: u32,
+    token: u32,
+    injected: bool,
+}
+
+impl Splice {
+    /// Puts text around tokens. Wraps must nest; of two on the same tokens, the later is the outer.
+    pub fn wrap(&mut self, range: Range, open: impl Into<String>, close: impl Into<String>) {
+        self.wraps.push(Wrap { range, open: open.into(), close: close.into() });
+    }
+
+    /// Puts text before token `end`, outside every wrap that ends there and after earlier insertions.
+    pub fn insert(&mut self, end: usize, text: impl Into<String>) {
+        self.wrap(0..end, "", text);
+    }
+
+    /// Puts text in place of tokens. A replacement inside another is dropped with its tokens.
+    pub fn replace(&mut self, range: Range, text: impl Into<String>) {
+        self.replacements.push((range, text.into()));
+    }
+
+    /// Puts a schema before a name. The name still counts as the caller's, so the gate checks it.
+    pub fn qualify(&mut self, name: usize, schema: String) {
+        self.schemas.insert(name, schema);
+    }
+
+    /// Comments are left out: the text is cached, and goes on to serve other callers.
+    pub fn apply(mut self, tokens: &Tokens) -> Spliced {
+        let mut opens: Vec<_> = self.wraps.iter().enumerate().collect();
+        let mut closes = opens.clone();
+        opens.sort_unstable_by_key(|(order, wrap)| (wrap.range.start, Reverse((wrap.range.end, *order))));
+        closes.sort_unstable_by_key(|(order, wrap)| (wrap.range.end, Reverse(wrap.range.start), *order));
+        self.replacements.sort_by_key(|(range, _)| (range.start, Reverse(range.end)));
+        let (mut opens, mut closes) = (opens.iter().peekable(), closes.iter().peekable());
+        let mut replacements = self.replacements.iter().peekable();
+
+        let text = String::with_capacity(2 * tokens.text.len());
+        let mut out = Spliced { text, tokens: tokens.len(), parts: Vec::with_capacity(tokens.len()) };
+        let mut replaced_until = 0;
+        for index in 0..tokens.len() {
+            while let Some((_, wrap)) = opens.next_if(|(_, wrap)| wrap.range.start <= index) {
+                out.inject(index, &wrap.open);
+            }
+            while let Some((range, text)) = replacements.next_if(|(range, _)| range.start <= index) {
+                if range.start >= replaced_until {
+                    out.inject(index, text);
+                    replaced_until = range.end;
+                }
+            }
+            if index >= replaced_until {
+                let touches = index > 0 && tokens.bytes(index - 1).end == tokens.bytes(index).start;
+                let glued = touches
+                    && out
+                        .parts
+                        .last()
+                        .is_some_and(|part| !part.injected && part.token as usize + 1 == index);
+                match self.schemas.get(&index) {
+                    Some(schema) => {
+                        out.push(index, &format!("{schema}.{}", tokens.source(index)), false, false)
+                    }
+                    None => out.push(index, tokens.source(index), glued, false),
+                }
+            }
+            while let Some((_, wrap)) = closes.next_if(|(_, wrap)| wrap.range.end <= index + 1) {
+                out.inject(index, &wrap.close);
+            }
+        }
+        out
+    }
+}
+
+impl Spliced {
+    fn inject(&mut self, token: usize, text: &str) {
+        if !text.is_empty() {
+            self.tokens += text.bytes().filter(|byte| *byte == b' ').count() / 4;
+            self.push(token, text, false, true);
+        }
+    }
+
+    fn push(&mut self, token: usize, text: &str, glued: bool, injected: bool) {
+        // A space keeps two tokens from lexing as one; these need none.
+        let apart = self.text.is_empty() || self.text.ends_with('(') || text.starts_with([')', ',']);
+        if !glued && !apart {
+            self.text.push(' ');
+        }
+        self.parts.push(Part { start: self.text.len() as u32, token: token as u32, injected });
+        self.text.push_str(text);
+    }
+
+    fn part(&self, offset: usize) -> Option<&Part> {
+        self.parts.get(self.parts.partition_point(|part| part.start as usize <= offset).checked_sub(1)?)
+    }
+
+    /// Whether a parse-tree location is in text that an edit put there.
+    pub fn is_injected(&self, location: i32) -> bool {
+        usize::try_from(location).ok().and_then(|offset| self.part(offset)).is_some_and(|part| part.injected)
+    }
+
+    /// The original token that a byte stands for, or next to.
+    pub fn token_at(&self, offset: usize) -> Option<usize> {
+        self.part(offset).map(|part| part.token as usize)
+    }
+
+    pub fn weight(&self) -> usize {
+        self.text.capacity() + self.parts.capacity() * size_of::<Part>()
+    }
+}
