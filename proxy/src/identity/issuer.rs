@@ -17,6 +17,8 @@ use crate::config;
 
 const ISSUER_UNAVAILABLE: Code = Code::new("issuer_unavailable", "28000");
 const MAX_TOKEN_BYTES: usize = 64 * 1024;
+/// The end user goes into every audit record, and into an index of the shared state.
+const MAX_SUBJECT_BYTES: usize = 1024;
 const CACHED_TOKENS: usize = 8192;
 /// How far ahead of ours the issuer's clock may be, for `nbf`. Expiry gets no allowance.
 const CLOCK_SKEW_SECONDS: u64 = 30;
@@ -178,6 +180,9 @@ impl Issuer {
     fn end_user(&self, mut claims: Claims, signer: u64) -> Result<EndUser, Refusal> {
         let id = claims.get("sub").and_then(Value::as_str).filter(|id| !id.is_empty());
         let id = id.ok_or_else(|| invalid("has an empty `sub` claim"))?.to_owned();
+        if id.len() > MAX_SUBJECT_BYTES {
+            return Err(invalid("has a `sub` claim of more than 1,024 bytes"));
+        }
         let expires = claims.get("exp").and_then(Value::as_f64).map_or(0, |seconds| seconds as u64);
         let renamed: Vec<_> =
             self.settings.claims.iter().map(|(short, long)| (short, claim(&claims, long).cloned())).collect();

@@ -53,34 +53,20 @@ impl Handshake<'_> {
             let answer = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\nrowgate needs https:// and a client certificate\n";
             return hang_up(socket, answer).await;
         }
-        let mut has_declined_gss = false;
-        while !is_direct {
-            let refusal = match startup::read(&mut socket).await? {
+        if !is_direct {
+            match negotiate(&mut socket).await? {
+                Ok(Packet::SslRequest) => socket.write_all(b"S").await?,
                 Ok(Packet::Cancel { process, secret }) => {
                     return Ok(Outcome::Cancel { socket: Box::new(socket), process, secret });
                 }
-                Ok(Packet::GssRequest) if !has_declined_gss => {
-                    has_declined_gss = true;
-                    socket.write_all(b"N").await?;
-                    continue;
+                Ok(Packet::GssRequest) => return self.refuse(socket, None, &requested_twice()).await,
+                Ok(Packet::Startup(_)) => {
+                    let message = "this server needs TLS and a client certificate; connect with \
+                                   sslmode=verify-full, sslrootcert, sslcert and sslkey";
+                    return self.refuse(socket, None, &Refusal::new(TLS_REQUIRED, message)).await;
                 }
-                // Nothing is buffered here, so such bytes could only fail the handshake. This says why.
-                Ok(Packet::SslRequest) if socket.try_read(&mut [0]).is_ok_and(|count| count > 0) => {
-                    Refusal::new(PROTOCOL, "unencrypted data followed the request for TLS")
-                }
-                Ok(Packet::SslRequest) => {
-                    socket.write_all(b"S").await?;
-                    break;
-                }
-                Ok(Packet::GssRequest) => Refusal::new(PROTOCOL, "encryption was requested twice"),
-                Ok(Packet::Startup(_)) => Refusal::new(
-                    TLS_REQUIRED,
-                    "this server needs TLS and a client certificate; connect with sslmode=verify-full, \
-                     sslrootcert, sslcert and sslkey",
-                ),
-                Err(refusal) => refusal,
-            };
-            return self.refuse(socket, None, &refusal).await;
+                Err(refusal) => return self.refuse(socket, None, &refusal).await,
+            }
         }
         let tls = self.runtime.generation().tls.clone().ok_or(io::ErrorKind::Unsupported)?;
         let stream = Box::new(tls.accept(socket).await?);
@@ -97,9 +83,7 @@ impl Handshake<'_> {
                 return Ok(Outcome::Cancel { socket: stream, process, secret });
             }
             Ok(Packet::Startup(startup)) => Ok(startup),
-            Ok(Packet::SslRequest | Packet::GssRequest) => {
-                Err(Refusal::new(PROTOCOL, "encryption was requested twice"))
-            }
+            Ok(Packet::SslRequest | Packet::GssRequest) => Err(requested_twice()),
             Err(refusal) => Err(refusal),
         };
         let certified =
@@ -164,6 +148,24 @@ impl Handshake<'_> {
         wire::error(&mut out, Severity::Fatal, refusal);
         hang_up(stream, &out).await
     }
+}
+
+/// The first plaintext packet, after declining one request for GSSAPI encryption.
+async fn negotiate(socket: &mut TcpStream) -> io::Result<Result<Packet, Refusal>> {
+    let mut packet = startup::read(socket).await?;
+    if packet == Ok(Packet::GssRequest) {
+        socket.write_all(b"N").await?;
+        packet = startup::read(socket).await?;
+    }
+    // Nothing is buffered here, so such bytes could only fail the handshake. This says why.
+    if packet == Ok(Packet::SslRequest) && socket.try_read(&mut [0]).is_ok_and(|count| count > 0) {
+        return Ok(Err(Refusal::new(PROTOCOL, "unencrypted data followed the request for TLS")));
+    }
+    Ok(packet)
+}
+
+fn requested_twice() -> Refusal {
+    Refusal::new(PROTOCOL, "encryption was requested twice")
 }
 
 async fn read_password(stream: &mut Stream) -> io::Result<Result<String, Refusal>> {
