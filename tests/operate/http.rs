@@ -30,6 +30,7 @@ pub async fn secure(login: &Login, port: u16, request: &str) -> Reply {
     let mut config = login.tls_config();
     config.alpn_protocols = vec![b"http/1.1".into()];
     let socket = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+    socket.set_nodelay(true).unwrap();
     let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
     exchange(connector.connect("localhost".try_into().unwrap(), socket).await.unwrap(), request, &[]).await
 }

@@ -92,7 +92,11 @@ impl Client {
                 let host =
                     address.rsplit_once(':').context("the server's address needs a port, as in host:6433")?.0;
                 let name = host.trim_matches(['[', ']']).to_owned().try_into()?;
-                let connecting = async { tls.connect(name, TcpStream::connect(address).await?).await };
+                let connecting = async {
+                    let socket = TcpStream::connect(address).await?;
+                    socket.set_nodelay(true)?;
+                    tls.connect(name, socket).await
+                };
                 let stream = tokio::time::timeout(Duration::from_secs(10), connecting).await;
                 let stream = stream.unwrap_or_else(|late| Err(late.into()));
                 exchange(

@@ -108,6 +108,7 @@ async fn serve_local(stream: UnixStream, router: Router) {
 
 async fn serve_tls(stream: TcpStream, address: SocketAddr, router: Router, runtime: Arc<Runtime>) {
     let Some(tls) = runtime.generation().operator_tls.clone() else { return };
+    let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, tls.accept(stream)).await else { return };
     let peer = tls.verify(&stream);
     let identify = from_fn(move |mut request: Request, next: Next| {
