@@ -1,5 +1,6 @@
 //! A snapshot of what one database holds. Plain data: the proxy reads it and hands it over.
 
+mod mentions;
 mod object;
 mod relation;
 
@@ -7,6 +8,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
+pub use mentions::Mention;
 use object::Overloads;
 pub use object::{Cast, Function, Operator, Type};
 pub use relation::{Column, Definition, DefinitionKind, ForeignKey, Relation, RelationKind};

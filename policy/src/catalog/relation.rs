@@ -27,6 +27,8 @@ pub struct Relation {
     pub foreign_keys: Vec<ForeignKey>,
     /// Whether it has row security of its own switched on.
     pub row_security: bool,
+    /// A view that reads its tables with the rights of whoever reads it.
+    pub security_invoker: bool,
     pub comment: Option<String>,
     /// The extension that it belongs to.
     pub extension: Option<String>,
@@ -93,6 +95,8 @@ pub struct Definition {
     pub oid: Oid,
     /// The relation or domain that it belongs to; 0 for a sequence.
     pub owner: Oid,
+    /// A sequence's qualified name, as SQL.
+    pub name: Option<String>,
     /// A default's column.
     pub column: i16,
     /// The relations, indexes and sequences that it mentions, each with a column's number or 0.

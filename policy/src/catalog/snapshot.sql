@@ -14,6 +14,8 @@ SELECT json_build_object(
   'relations', ARRAY(SELECT to_json(r) FROM (
     SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind AS kind,
       c.relrowsecurity AS row_security, c.relowner::int8 AS owner,
+      c.relkind = 'v' AND EXISTS (SELECT FROM pg_options_to_table(c.reloptions)
+        WHERE CASE option_name WHEN 'security_invoker' THEN option_value::bool END) AS security_invoker,
       ARRAY(SELECT to_json(a) FROM (
         SELECT attname AS name, attnum AS number, atttypid::int8 AS type_oid,
           format_type(atttypid, atttypmod) AS type_sql, attnotnull AS not_null, attgenerated <> '' AS generated,
@@ -57,6 +59,7 @@ SELECT json_build_object(
 
   'definitions', ARRAY(SELECT to_json(r) FROM (
     SELECT o.kind, o.oid::int8, o.owner::int8, o.column,
+      CASE o.kind WHEN 'sequence' THEN o.oid::regclass::text END AS name,
       o.uses || ARRAY(
         SELECT json_build_array(d.refobjid::int8, d.refobjsubid) FROM pg_depend d
         WHERE d.classid = o.class AND d.objid = o.oid AND d.refclassid = 'pg_class'::regclass

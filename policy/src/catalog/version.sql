@@ -5,7 +5,7 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 WITH temporary AS (SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_(toast_)?temp_'),
   scratch AS (SELECT oid FROM pg_class WHERE relpersistence = 't')
 SELECT md5(concat_ws(' ',
-  (SELECT sum(hashtext(concat_ws(' ', oid, relname, relnamespace, relowner, relrowsecurity))) FROM pg_class
+  (SELECT sum(hashtext(concat_ws(' ', oid, relname, relnamespace, relowner, relrowsecurity, reloptions))) FROM pg_class
     WHERE relpersistence <> 't' AND relkind IN ('r', 'p', 'f', 'v', 'm', 'c')),
   (SELECT count(*) || ':' || sum(hashtext(xmin::text)) FROM (
     SELECT xmin FROM pg_attribute WHERE attnum > 0 AND attrelid >= 16384 AND attrelid NOT IN (TABLE scratch)

@@ -109,7 +109,10 @@ impl<'a> Resolver<'a, '_> {
             NodeEnum::RangeTableFunc(table) => self.table_function(node, &table.alias, "xmltable")?,
             NodeEnum::JsonTable(table) => self.table_function(node, &table.alias, "json_table")?,
             other => {
-                return Err(tree::unsupported(format!("{} is not supported in FROM", tree::kind_name(other))));
+                return Err(tree::unsupported(format!(
+                    "{} is not supported in FROM",
+                    tree::kind_name(other)
+                )));
             }
         };
         Ok(vec![Entry::Item(item)])

@@ -1,50 +1,73 @@
-//! The system catalog as an agent may see it.
+//! The system catalog as an agent may see it, and the `rowgate` schema.
+//!
+//! `sight` works out which objects the grants reveal. `relations.toml` turns that into ordinary table
+//! rules, and `calls.toml` into guards around the functions that look into the catalog.
 
-use crate::catalog::Relation;
-use crate::source::TableRule;
-use crate::{Lane, Refusal};
+mod calls;
+mod names;
+mod notation;
+mod own;
+mod relations;
+mod sight;
 
-/// What becomes of an expression's value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// It goes straight to the client, or groups or sorts what does.
-    Result,
-    /// It is compared, or taken as an oid.
-    Compared,
-    /// It is a function in FROM, with no alias.
-    From,
-    Other,
-}
+use std::sync::OnceLock;
 
-/// A call or a cast in the caller's statement.
-pub struct Site<'a> {
-    pub cast: bool,
-    pub name: &'a [&'a str],
-    /// The cast is to an array of the type.
-    pub array: bool,
-    /// One for each argument: its value, if it is a string literal.
-    pub literals: &'a [Option<&'a str>],
-    pub place: Place,
-    /// The name that Postgres would give its column.
-    pub column_name: &'a str,
-}
+pub use calls::{Place, Site, wrap};
+pub use own::virtual_table;
+pub use relations::rule;
 
-/// The text to write in place of the site: before, between and after its arguments.
-pub struct Wrap {
-    pub parts: Vec<String>,
-}
+use crate::catalog::{FIRST_USER_OID, Relation};
+use crate::command::readable_names;
+use crate::compile::{Grant, Reach, Stamp};
+use crate::source::{Tier, Verb};
+use notation::Sets;
+use sight::{Seen, Sight};
 
+/// Worked out when a role first looks at the catalog.
 #[derive(Default)]
-pub struct Memo;
+pub struct Memo(OnceLock<Sets>);
 
-pub fn wrap<R>(_reach: &R, _site: &Site) -> Option<Result<Wrap, Refusal>> {
-    None
+fn sets<'a>(reach: &Reach<'a>) -> &'a Sets {
+    reach.memo().0.get_or_init(|| {
+        let (catalog, scope, tables) = (&*reach.catalog, reach.scope(&[]), reach.tables());
+        let granted = tables.iter().map(|(relation, grant)| {
+            let number = |index: usize| relation.columns.get(index).map(|column| column.number);
+            let is_closed = grant.listed || grant.columns.len() < relation.columns.len();
+            let masked = grant.columns.iter().filter(|column| column.mask.is_some());
+            Seen {
+                relation,
+                columns: is_closed.then(|| grant.columns.iter().filter_map(|c| number(c.index)).collect()),
+                masked: masked.filter_map(|column| number(column.index)).collect(),
+                has_all_rows: grant.rows.is_none(),
+            }
+        });
+        let system = catalog.relations().filter(|relation| relations::is_served(relation));
+        let system =
+            system.map(|relation| Seen { relation, columns: None, masked: Vec::new(), has_all_rows: false });
+        let sight = Sight::new(scope, &granted.chain(system).collect::<Vec<_>>());
+
+        let mut sets = Sets::new(&sight);
+        for verb in [Verb::Insert, Verb::Update, Verb::Delete] {
+            let writable = tables.iter().filter(|(_, grant)| verbs(reach, grant).contains(&verb));
+            sets.numbers(verb.name(), "oid", writable.map(|(relation, _): &(&Relation, _)| relation.oid));
+        }
+        let is_plain = |oid: &&u32| **oid < FIRST_USER_OID && scope.type_oid(**oid) == Ok(None);
+        sets.numbers("plain_type", "oid", sight.types.iter().filter(is_plain));
+        sets.names("setting", settings(reach));
+        sets
+    })
 }
 
-pub fn rule<R>(_reach: &R, _relation: &Relation) -> Option<TableRule> {
-    None
+/// What this tier may do to a table. A quarantined agent can only insert rows that will be held.
+fn verbs(reach: &Reach, grant: &Grant) -> Vec<Verb> {
+    let holds = grant.stamps.iter().any(|(_, stamp)| *stamp == Stamp::Held);
+    let is_usable = |verb: &Verb| reach.tier > Tier::Quarantined || (holds && *verb == Verb::Insert);
+    grant.write.iter().copied().filter(is_usable).collect()
 }
 
-pub fn virtual_table<R>(_reach: &R, _lane: Lane, _name: &str) -> Option<(&'static [&'static str], String)> {
-    None
+/// The settings that an agent may read, in lower case. Its own identity is among them.
+fn settings(reach: &Reach) -> Vec<String> {
+    let identity =
+        reach.options.settings.iter().map(|(name, _)| name).chain([&reach.options.end_user_setting]);
+    readable_names().map(str::to_lowercase).chain(identity.map(|name| name.to_lowercase())).collect()
 }

@@ -12,7 +12,6 @@ use super::counted;
 use crate::cli::Options;
 use crate::config::{Config, Problems};
 use crate::identity::Issuer;
-use crate::runtime::load_guards;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -61,10 +60,8 @@ async fn examine(
         return Ok(format!("{summary}; its tables and columns were not checked"));
     }
 
-    let guards = load_guards(&config).await?;
+    let guards = super::sound_guards(&config).await?;
     warnings.extend(guards.values().flat_map(|guard| spoiled_operators(guard)));
-    let problems: Vec<_> = guards.values().flat_map(|guard| guard.problems()).collect();
-    anyhow::ensure!(problems.is_empty(), Problems(problems));
     for (source, lane) in guards.keys().flat_map(|source| [(source, Lane::Read), (source, Lane::Write)]) {
         if let Some(target) = config.target(source, lane).await? {
             target.check().await.with_context(|| format!("source `{source}`"))?;

@@ -2,15 +2,24 @@
 
 mod cases;
 mod check;
+mod compile;
+mod doctor;
 mod explain;
+mod needs;
 #[path = "../../preview/mod.rs"]
 mod preview;
 mod test;
 mod trial;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::sync::Arc;
+
+use rowgate_policy::Guard;
 
 use super::Options;
+use crate::config::{Config, Problems};
+use crate::runtime::load_guards;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,6 +29,10 @@ pub enum Command {
     Explain(explain::Arguments),
     /// Run a file of cases against the database, and report leaks and wrong refusals
     Test(test::Arguments),
+    /// Print SQL for the grants and row security that back the policy up
+    Compile(compile::Arguments),
+    /// Report what the upstream logins can do beyond the policy, skipped row security and unindexed rules
+    Doctor(doctor::Arguments),
 }
 
 impl Command {
@@ -28,9 +41,19 @@ impl Command {
             Self::Check(arguments) => check::run(&arguments, options).await?,
             Self::Explain(arguments) => explain::run(arguments, options).await.map(|()| true)?,
             Self::Test(arguments) => test::run(arguments, options).await?,
+            Self::Compile(arguments) => compile::run(&arguments, options).await.map(|()| true)?,
+            Self::Doctor(arguments) => doctor::run(&arguments, options).await?,
         };
         Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+/// Every source's guard, unless the policy does not fit its database.
+async fn sound_guards(config: &Config) -> anyhow::Result<BTreeMap<String, Arc<Guard>>> {
+    let guards = load_guards(config).await?;
+    let problems: Vec<_> = guards.values().flat_map(|guard| guard.problems()).collect();
+    anyhow::ensure!(problems.is_empty(), Problems(problems));
+    Ok(guards)
 }
 
 /// "1 table", "2 tables".

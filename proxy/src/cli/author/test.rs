@@ -11,8 +11,7 @@ use super::counted;
 use super::preview::Caller;
 use super::trial::{Outcome, Row, Trials};
 use crate::cli::Options;
-use crate::config::{Config, Problems};
-use crate::runtime::load_guards;
+use crate::config::Config;
 use crate::tls::pem::read_text;
 
 const MOST_ROWS_SHOWN: usize = 5;
@@ -49,9 +48,7 @@ pub async fn run(Arguments { mut files }: Arguments, options: &Options) -> anyho
     if files.is_empty() {
         files.push(config.folder().join("policy.test.toml"));
     }
-    let guards = load_guards(&config).await?;
-    let problems: Vec<_> = guards.values().flat_map(|guard| guard.problems()).collect();
-    anyhow::ensure!(problems.is_empty(), Problems(problems));
+    let guards = super::sound_guards(&config).await?;
 
     let (mut trials, mut reports) = (Trials::default(), Vec::new());
     for path in files {

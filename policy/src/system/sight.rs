@@ -1,0 +1,171 @@
+//! Which of the database's objects an agent may learn of, given its grants.
+//!
+//! Everything is listed by oid, so what a migration adds stays hidden until the next snapshot.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use crate::allow::Scope;
+use crate::catalog::{Catalog, Definition, DefinitionKind, FIRST_USER_OID, Oid, Relation, Type};
+
+/// A relation that the agent may read.
+pub struct Seen<'a> {
+    pub relation: &'a Relation,
+    /// The visible columns' numbers, unless all its columns are visible, future ones too.
+    pub columns: Option<Vec<i16>>,
+    pub masked: Vec<i16>,
+    pub has_all_rows: bool,
+}
+
+type Oids = BTreeSet<Oid>;
+
+#[derive(Default)]
+pub struct Sight {
+    /// Relations, indexes, sequences and composite types.
+    pub classes: Oids,
+    /// The relations of which only the listed columns are visible.
+    pub closed: HashMap<Oid, Vec<i16>>,
+    /// The relations whose number of rows is no secret.
+    pub counted: Oids,
+    pub constraints: Oids,
+    pub defaults: Oids,
+    /// The views whose definitions name nothing hidden.
+    pub views: Oids,
+    pub partition_keys: Oids,
+    pub partition_bounds: Oids,
+    pub types: Oids,
+    /// Other than built-in ones, which are all listed.
+    pub functions: Oids,
+    pub owners: Oids,
+    pub schemas: BTreeSet<String>,
+}
+
+impl Sight {
+    pub fn new(scope: Scope, seen: &[Seen]) -> Self {
+        let mut sight = Self::default();
+        sight.schemas.insert("public".into());
+        for Seen { relation, columns, has_all_rows, .. } in seen {
+            sight.classes.insert(relation.oid);
+            sight.owners.insert(relation.owner);
+            sight.schemas.insert(relation.schema.clone());
+            sight.closed.extend(columns.clone().map(|columns| (relation.oid, columns)));
+            // A parent's figures include its children's, and a view's rows come from elsewhere.
+            if *has_all_rows && !relation.row_security && relation.children.is_empty() && !relation.is_view()
+            {
+                sight.counted.insert(relation.oid);
+            }
+        }
+        sight.add_functions(scope);
+        sight.add_types(scope.catalog, seen);
+        sight.add_definitions(scope.catalog, seen);
+        sight
+    }
+
+    fn shows(&self, class: Oid, column: i16) -> bool {
+        self.classes.contains(&class)
+            && (column <= 0 || self.closed.get(&class).is_none_or(|visible| visible.contains(&column)))
+    }
+
+    fn holds_hidden_rows(&self, catalog: &Catalog, oid: Oid) -> bool {
+        let mut rows = catalog.type_and_parts(oid).into_iter().filter_map(|part| part.relation);
+        rows.any(|oid| catalog.relation_by_oid(oid).is_some() && !self.classes.contains(&oid))
+    }
+
+    fn add_functions(&mut self, scope: Scope) {
+        for function in scope.catalog.functions().filter(|f| !f.is_built_in() && scope.allows(f)) {
+            let mut signature = function.arguments.iter().chain([&function.result]);
+            if !signature.any(|oid| self.holds_hidden_rows(scope.catalog, *oid)) {
+                self.functions.insert(function.oid);
+                self.schemas.insert(function.schema.clone());
+            }
+        }
+    }
+
+    /// A type is hidden with the columns that use it, unless something visible needs it too.
+    fn add_types(&mut self, catalog: &Catalog, seen: &[Seen]) {
+        let with_parts = |oids: HashSet<Oid>| -> Vec<&Type> {
+            oids.into_iter().flat_map(|oid| catalog.type_and_parts(oid)).collect()
+        };
+        let columns = catalog.relations().flat_map(|relation| &relation.columns);
+        let used = with_parts(columns.map(|column| column.type_oid).collect());
+        let used: HashSet<Oid> =
+            used.iter().map(|used| used.oid).filter(|oid| *oid >= FIRST_USER_OID).collect();
+        let arrays: HashSet<Oid> = catalog.types().filter_map(|element| element.array).collect();
+        let free = catalog.types().filter(|candidate| {
+            let is_row = candidate.relation.is_some_and(|oid| self.classes.contains(&oid));
+            (is_row || !used.contains(&candidate.oid))
+                && !arrays.contains(&candidate.oid)
+                && self.schemas.contains(&candidate.schema)
+                && !self.holds_hidden_rows(catalog, candidate.oid)
+        });
+
+        let mut needed: HashSet<Oid> = free.map(|free| free.oid).collect();
+        for Seen { relation, .. } in seen {
+            let visible = relation.columns.iter().filter(|column| self.shows(relation.oid, column.number));
+            needed.extend(visible.map(|column| column.type_oid));
+        }
+        for function in self.functions.iter().filter_map(|oid| catalog.function_by_oid(*oid)) {
+            needed.extend(function.arguments.iter().chain([&function.result]));
+        }
+        for visible in with_parts(needed) {
+            self.types.extend([visible.oid].into_iter().chain(visible.array));
+            self.classes.extend(visible.relation.filter(|oid| catalog.relation_by_oid(*oid).is_none()));
+            if !self.schemas.contains(&visible.schema) {
+                self.schemas.insert(visible.schema.clone());
+            }
+        }
+    }
+
+    fn add_definitions(&mut self, catalog: &Catalog, seen: &[Seen]) {
+        let of = |kind| catalog.definitions.iter().filter(move |definition| definition.kind == kind);
+        let feeding = of(DefinitionKind::Default).filter(|default| self.shows(default.owner, default.column));
+        let feeding: HashSet<Oid> = feeding.flat_map(|default| &default.uses).map(|(oid, _)| *oid).collect();
+
+        // Sequences and indexes come first, because defaults and constraints mention them.
+        for sequence in of(DefinitionKind::Sequence) {
+            if self.is_clean(sequence) && (!sequence.uses.is_empty() || feeding.contains(&sequence.oid)) {
+                self.classes.insert(sequence.oid);
+            }
+        }
+        let indexes = self.clean(of(DefinitionKind::Index), |index| index.oid);
+        self.classes.extend(indexes);
+        self.defaults = self.clean(of(DefinitionKind::Default), |default| default.oid);
+        let constraints = of(DefinitionKind::Constraint).chain(of(DefinitionKind::DomainConstraint));
+        self.constraints = self.clean(constraints, |constraint| constraint.oid);
+        self.partition_keys = self.clean(of(DefinitionKind::PartitionKey), |key| key.oid);
+
+        // Postgres may print a table's whole list of columns in a view that uses only some.
+        let is_open = |view: &&Definition| view.uses.iter().all(|(oid, _)| !self.closed.contains_key(oid));
+        self.views = self.clean(of(DefinitionKind::View).filter(is_open), |view| view.owner);
+
+        // Bounds are values of the key's columns.
+        let masks: HashMap<Oid, &[i16]> =
+            seen.iter().map(|seen| (seen.relation.oid, &*seen.masked)).collect();
+        for key in of(DefinitionKind::PartitionKey).filter(|key| self.partition_keys.contains(&key.oid)) {
+            if !key
+                .uses
+                .iter()
+                .any(|(oid, column)| masks.get(oid).is_some_and(|masked| masked.contains(column)))
+            {
+                let children =
+                    catalog.relation_by_oid(key.oid).into_iter().flat_map(|parent| &parent.children);
+                self.partition_bounds.extend(children.filter(|child| self.classes.contains(child)));
+            }
+        }
+    }
+
+    fn clean<'a>(&self, all: impl Iterator<Item = &'a Definition>, key: fn(&Definition) -> Oid) -> Oids {
+        all.filter(|definition| self.is_clean(definition)).map(key).collect()
+    }
+
+    /// Whether it belongs to something visible, and mentions nothing else.
+    fn is_clean(&self, definition: &Definition) -> bool {
+        let belongs = match definition.kind {
+            DefinitionKind::Sequence => true,
+            DefinitionKind::DomainConstraint => self.types.contains(&definition.owner),
+            _ => self.shows(definition.owner, definition.column),
+        };
+        belongs
+            && definition.uses.iter().all(|(class, column)| self.shows(*class, *column))
+            && definition.types.iter().all(|oid| self.types.contains(oid))
+    }
+}

@@ -1,0 +1,43 @@
+use super::{POLICY, assert_has, deployment};
+
+#[tokio::test]
+async fn check_points_at_every_line_that_does_not_fit_the_database() {
+    let deployment = deployment("", "").await;
+    assert_has(&deployment.cli(&["check"]).await.ok(), &["1 agent, 1 role and 3 table rules"]);
+
+    deployment.write("policy.toml", &POLICY.replace("\"note\"", "\"notes\"").replace("public.products", "public.product"));
+    let printed = deployment.cli(&["check"]).await.failed();
+    assert_has(&printed, &["policy.toml:11", "did you mean `note`?", "policy.toml:17"]);
+    let output = deployment.cli(&["check", "--json"]).await;
+    let report: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
+    let mut lines: Vec<_> = report["problems"].as_array().unwrap().iter().map(|problem| problem["line"].as_u64().unwrap()).collect();
+    lines.sort();
+    assert_eq!((output.code, &report["ok"], lines), (Some(1), &false.into(), vec![11, 17]));
+    assert_has(&deployment.cli(&["check", "--offline"]).await.ok(), &["were not checked"]);
+}
+
+#[tokio::test]
+async fn check_fails_on_whatever_else_would_stop_serve() {
+    let deployment = deployment("", "").await;
+    let config = deployment.read("rowgate.toml");
+    for (change, cause) in [
+        (format!("sources.shop.write_url = '{}'", deployment.database.url("postgres")), "superuser"),
+        ("tls.key = 'lost.key'".into(), "lost.key"),
+        ("issuers.app.public_key = 'lost.pem'".into(), "lost.pem"),
+    ] {
+        deployment.write("rowgate.toml", &config);
+        assert_has(&deployment.config(&change).cli(&["check"]).await.failed(), &[cause]);
+    }
+}
+
+#[tokio::test]
+async fn check_warns_of_grants_that_cannot_work() {
+    let overload = "CREATE FUNCTION glue(text, text) RETURNS text RETURN $1 || $2;
+        CREATE OPERATOR + (LEFTARG = text, RIGHTARG = text, FUNCTION = glue);";
+    let deployment = deployment(overload, "").await.without("sources.shop.write_url");
+    let output = deployment.cli(&["check"]).await;
+    assert_has(&output.stderr, &["has no write_url", "operator + with public.glue"]);
+    output.ok();
+    deployment.write("policy.toml", &POLICY.replace("source =", "functions = ['public.glue']\nsource ="));
+    assert!(!deployment.cli(&["check"]).await.stderr.contains("glue"));
+}
