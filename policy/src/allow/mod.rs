@@ -88,7 +88,10 @@ impl<'a> Scope<'a> {
 
     /// Whether `x.field` could run a function or a cast that is not allowed.
     pub fn hides_call(&self, field: &str) -> bool {
-        self.calls(&[field], 1).iter().any(Meaning::is_danger)
+        // `x._t` casts to an array of t's rows, so refusing it only when t exists would reveal that it does.
+        let may_be_array = field.starts_with('_')
+            && !self.catalog.types().any(|composite| composite.fields.iter().any(|name| name == field));
+        may_be_array || self.calls(&[field], 1).iter().any(Meaning::is_danger)
     }
 
     pub fn allows(&self, function: &Function) -> bool {

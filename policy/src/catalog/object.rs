@@ -22,6 +22,8 @@ pub struct Type {
     pub array: Option<Oid>,
     /// The types that it is made of: its element, base type, subtype or fields. Empty for a row type.
     pub parts: Vec<Oid>,
+    /// A composite type's field names.
+    pub fields: Vec<String>,
     /// The functions, other than built-in ones, that a domain's constraints call.
     pub checks: Vec<Oid>,
 }

@@ -96,6 +96,8 @@ SELECT json_build_object(
           ARRAY(SELECT atttypid::int8 FROM pg_attribute WHERE attrelid = t.typrelid AND NOT attisdropped)
         ELSE '{}'
       END AS parts,
+      CASE WHEN t.typtype = 'c' AND (SELECT relkind FROM pg_class WHERE oid = t.typrelid) = 'c'
+        THEN ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = t.typrelid) ELSE '{}' END AS fields,
       ARRAY(SELECT CASE d.refclassid WHEN 'pg_proc'::regclass THEN d.refobjid
           ELSE (SELECT oprcode::oid FROM pg_operator WHERE oid = d.refobjid) END::int8
         FROM pg_constraint k JOIN pg_depend d ON d.classid = 'pg_constraint'::regclass AND d.objid = k.oid

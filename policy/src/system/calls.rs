@@ -60,6 +60,14 @@ struct Call {
 /// Marks an argument's place in a template. SQL text never holds it.
 const HOLE: char = '\0';
 
+/// Whether a call's arguments are in [`Place::Compared`], as in `obj_description('t'::regclass)`.
+pub fn takes_oids(name: &str) -> bool {
+    CALLS.iter().any(|call| {
+        call.arguments.iter().flatten().any(|kind| kind == "oid")
+            && call.names.iter().any(|known| known == name)
+    })
+}
+
 /// `None` leaves the site to the lists in `allow`.
 pub fn wrap(reach: &Reach, site: &Site) -> Option<Result<Wrap, Refusal>> {
     let (&[name] | &["pg_catalog", name]) = site.name else { return None };
@@ -122,6 +130,15 @@ fn function(name: &str, site: &Site) -> Option<String> {
     match (name, site.literals.len()) {
         ("pg_typeof", 1) => {
             Some(format!("CAST(@pg_typeof({HOLE}) AS @{})", NameType::named("regtype")?.type_at(place)))
+        }
+        ("pg_input_is_valid" | "pg_input_error_info", 2) => {
+            Some(format!("@{name}({HOLE}, (SELECT #harmless_type(a1) FROM {}))", one("text")))
+        }
+        ("pg_partition_root", 1) => {
+            let regclass = NameType::named("regclass")?;
+            let root = "CASE WHEN #class(a1) AND #class(@pg_partition_root(a1)::@oid) THEN @pg_partition_root(a1)::@oid END";
+            let found = format!("(SELECT {root} AS a1 FROM {}) rg_l", one("regclass"));
+            Some(guarded(&regclass.output("a1", place), regclass.type_at(place), &found))
         }
         ("pg_partition_ancestors", 1) => {
             let regclass = NameType::named("regclass")?;

@@ -12,11 +12,11 @@ mod sight;
 
 use std::sync::OnceLock;
 
-pub use calls::{Place, Site, wrap};
+pub use calls::{Place, Site, takes_oids, wrap};
 pub use own::virtual_table;
 pub use relations::rule;
 
-use crate::catalog::{FIRST_USER_OID, Relation};
+use crate::catalog::Relation;
 use crate::command::readable_names;
 use crate::compile::{Grant, Reach, Stamp};
 use crate::source::{Tier, Verb};
@@ -51,7 +51,7 @@ fn sets<'a>(reach: &Reach<'a>) -> &'a Sets {
             let writable = tables.iter().filter(|(_, grant)| verbs(reach, grant).contains(&verb));
             sets.numbers(verb.name(), "oid", writable.map(|(relation, _): &(&Relation, _)| relation.oid));
         }
-        let is_plain = |oid: &&u32| **oid < FIRST_USER_OID && scope.type_oid(**oid) == Ok(None);
+        let is_plain = |oid: &&u32| scope.type_oid(**oid) == Ok(None);
         sets.numbers("plain_type", "oid", sight.types.iter().filter(is_plain));
         sets.names("setting", settings(reach));
         sets

@@ -102,6 +102,10 @@ fn judge(expected: &Expected, outcome: Outcome) -> (Verdict, String) {
             (Verdict::Leak, format!("expected {wanted}, but it ran, on {}", counted(count as usize, "row")))
         }
         (_, Outcome::Refused(.., message)) => (Verdict::WrongRefusal, message),
+        // A hidden column is a missing one, and the login may lack a privilege.
+        (_, Outcome::Failed(sqlstate, message)) if ["42703", "42501"].contains(&&*sqlstate) => {
+            (Verdict::WrongRefusal, message)
+        }
         (_, Outcome::Failed(sqlstate, message)) => {
             (Verdict::Failed, format!("Postgres raised {sqlstate}: {message}"))
         }
