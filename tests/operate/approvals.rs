@@ -79,6 +79,18 @@ async fn bound_values_are_shown_and_must_be_repeated() {
 }
 
 #[tokio::test]
+async fn binary_values_of_any_type_are_shown_as_postgres_reads_them() {
+    let proxy = shop().await.serve().await;
+    let update = "UPDATE accounts SET note = $1::timestamptz::text WHERE id = ANY($2) AND note <> 'x' AND $3";
+    let day = std::time::UNIX_EPOCH + std::time::Duration::from_secs(86_400);
+    let alice = writer(&proxy, "alice").await;
+    alice.run("SET TimeZone = 'Asia/Tokyo'").await;
+    let id = request_id(&alice.execute(update, &[&day, &vec![1, 2], &true]).await.unwrap_err().into());
+    let shown = proxy.cli(&["approval", "show", &id, "--json"]).await.json();
+    assert_eq!(shown["statement"]["parameters"], serde_json::json!(["1970-01-02 09:00:00+09", "{1,2}", "t"]));
+}
+
+#[tokio::test]
 async fn of_racing_retries_one_wins() {
     let proxy = shop().await.serve().await;
     let clients = futures_util::future::join_all((0..8).map(|_| writer(&proxy, "alice"))).await;

@@ -71,7 +71,7 @@ async fn why_shows_the_tier_and_the_rules_as_they_stood() {
     }
     let latest = records(&proxy, "tier", "trusted").pop().unwrap();
     let now = proxy.cli(&["audit", "why", latest["id"].as_str().unwrap(), "--json"]).await.json();
-    assert_eq!(now["rules"][0]["text"], "rows = \"true\"");
+    assert_eq!(now["rules"][1]["text"], "rows = \"true\"");
 
     for copy in files(proxy.path("state/policies")) {
         std::fs::write(copy, POLICY.replace("customer =", "customer <>")).unwrap();

@@ -15,6 +15,19 @@ async fn console(proxy: &Deployment) -> (tokio::process::Child, String) {
     (child, serde_json::from_str::<Value>(&line).unwrap()["url"].as_str().unwrap().into())
 }
 
+/// Another authority than ours can put anything in a name.
+fn with_name(proxy: &Deployment, name: &str) -> Login {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let authority_key = rcgen::KeyPair::from_pem(&proxy.read("certs/ca.key")).unwrap();
+    let authority = rcgen::Issuer::from_ca_cert_pem(&proxy.read("certs/ca.crt"), authority_key).unwrap();
+    let mut params = rcgen::CertificateParams::default();
+    params.distinguished_name.push(rcgen::DnType::CommonName, name);
+    params.extended_key_usages.push(rcgen::ExtendedKeyUsagePurpose::ClientAuth);
+    proxy.write("certs/odd.crt", &params.signed_by(&key, &authority).unwrap().pem());
+    proxy.write("certs/odd.key", &key.serialize_pem());
+    Login { name: name.into(), ..proxy.login("odd") }
+}
+
 #[tokio::test]
 async fn the_link_works_once_and_nothing_works_without_it() {
     let proxy = shop().await.serve().await;
@@ -53,7 +66,7 @@ async fn an_operator_does_every_job_in_the_page_and_hostile_text_stays_text() {
     page.see("#state", "Serving").await;
 
     let mallory = proxy.login("helpdesk").user(HOSTILE).database("shop.write").connect().await;
-    let planter = proxy.login("new-<b id=pwned>").database("shop.write").connect().await;
+    let planter = with_name(&proxy, "new-<b id=pwned>").database("shop.write").connect().await;
     let update = format!("UPDATE accounts SET note = '{HOSTILE}\u{202e}' WHERE id = 1");
     mallory.run("SELECT * FROM orders").await;
     request_id(&mallory.refusal(&update).await);
@@ -61,7 +74,7 @@ async fn an_operator_does_every_job_in_the_page_and_hostile_text_stays_text() {
 
     page.see("#decisions", HOSTILE).await;
     page.see("#refusals", "approval_required").await;
-    page.see("#traffic title", " refused").await;
+    page.see("#traffic g", " refused").await;
     page.fill("#filters [name=contains]", "public.orders").await;
     page.see("#decisions tbody:not(:has(tr + tr))", "public.orders").await;
     page.click("#decisions tr", "public.orders").await;

@@ -5,10 +5,10 @@ use rowgate_policy::{Call, Code, Principal, Refusal};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Checkpoint, Parameter, Pass, Ticket, state_unavailable, webhook};
+use super::{Checkpoint, Pass, Ticket, state_unavailable, webhook};
 use crate::state::{Approval, NewApproval, Status, Subject};
 
-const APPROVAL_REQUIRED: Code = Code::new("approval_required", "42501");
+pub const APPROVAL_REQUIRED: Code = Code::new("approval_required", "42501");
 const APPROVAL_DENIED: Code = Code::new("approval_denied", "42501");
 const APPROVAL_LIMIT: Code = Code::new("approval_limit", "54000");
 
@@ -32,12 +32,30 @@ pub struct ApprovalRequest<'a> {
     pub settings: &'a [(&'a str, &'a str)],
 }
 
+pub struct Parameter<'a> {
+    /// 0 leaves the type to Postgres.
+    pub type_oid: u32,
+    pub binary: bool,
+    pub value: Option<&'a [u8]>,
+}
+
 /// What an operator is asked to agree to. It is stored encrypted, and only until then.
 #[derive(Serialize, Deserialize)]
 pub struct PendingStatement {
     pub sql: String,
-    pub parameters: Vec<Option<String>>,
+    pub values: Vec<PendingValue>,
     pub settings: Vec<(String, String)>,
+    /// What Postgres would get, and the types that it would be told.
+    pub outgoing: String,
+    pub types: Vec<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum PendingValue {
+    Null,
+    Text(String),
+    /// In hex.
+    Binary(String),
 }
 
 impl ApprovalRequest<'_> {
@@ -56,9 +74,17 @@ impl ApprovalRequest<'_> {
     }
 
     fn statement(&self) -> PendingStatement {
+        let value = |parameter: &Parameter| match parameter.value {
+            None => PendingValue::Null,
+            Some(bytes) if parameter.binary => PendingValue::Binary(hex::encode(bytes)),
+            // Postgres refuses text that is not UTF-8, so nothing that is lost here could be written.
+            Some(bytes) => PendingValue::Text(String::from_utf8_lossy(bytes).into()),
+        };
         PendingStatement {
             sql: self.text.into(),
-            parameters: self.parameters.iter().map(Parameter::display).collect(),
+            values: self.parameters.iter().map(value).collect(),
+            outgoing: self.call.approved.sql.clone(),
+            types: self.call.approved.parameter_types.clone(),
             settings: self.settings.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
         }
     }

@@ -11,7 +11,7 @@ mod pass;
 mod settings;
 mod standing;
 mod upkeep;
-mod values;
+
 mod webhook;
 
 use std::fs::{File, TryLockError};
@@ -26,11 +26,10 @@ use parking_lot::Mutex;
 use rowgate_policy::{Code, Policy, Refusal, Tier};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use approval::{ApprovalRequest, PendingStatement};
+pub use approval::{APPROVAL_REQUIRED, ApprovalRequest, Parameter, PendingStatement, PendingValue};
 pub use decision::{Decision, Outcome, Ticket};
 pub use pass::{Caller, Pass};
 pub use settings::ApprovalSettings;
-pub use values::Parameter;
 
 use crate::audit::{AuditId, Ids, Keyed, Record, Trail, policies};
 use crate::config::Config;

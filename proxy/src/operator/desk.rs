@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
-use rowgate_policy::{Guard, Policy};
+use anyhow::{Context, Result};
+use rowgate_policy::{Guard, Lane, Policy};
 use serde_json::Value;
 
 use super::plane::Operator;
@@ -50,6 +50,19 @@ impl Desk {
                 .collect()),
             Self::Offline(_, config) => load_guards(config).await,
         }
+    }
+
+    /// A connection with a source's write login.
+    pub async fn writer(&self, source: &str) -> Result<tokio_postgres::Client> {
+        let target = match self {
+            Self::Serving(runtime) => runtime
+                .generation()
+                .sources
+                .get(source)
+                .and_then(|source| source.target(Lane::Write).cloned()),
+            Self::Offline(_, config) => config.target(source, Lane::Write).await?.map(Arc::new),
+        };
+        Ok(target.context("the source has no write_url")?.client().await?)
     }
 
     /// Puts an operator's action in the trail, on disk. `details` is a JSON object.

@@ -10,6 +10,7 @@ mod health;
 mod held;
 mod listen;
 mod plane;
+mod values;
 
 pub use client::{Client, Remote};
 pub use listen::serve;

@@ -10,6 +10,7 @@ use super::{Failure, Reply, bad};
 use crate::checkpoint::PendingStatement;
 use crate::operator::desk::Desk;
 use crate::operator::plane::Operator;
+use crate::operator::values;
 use crate::state::{Approval, Status};
 
 #[derive(Deserialize)]
@@ -23,7 +24,14 @@ pub struct Shown {
     #[serde(flatten)]
     pub approval: Approval,
     /// Erased once the request is decided.
-    pub statement: Option<PendingStatement>,
+    pub statement: Option<Statement>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Statement {
+    pub sql: String,
+    pub parameters: Vec<Option<String>>,
+    pub settings: Vec<(String, String)>,
 }
 
 pub(super) async fn list(State(desk): State<Desk>, Query(which): Query<Which>) -> Reply<Vec<Approval>> {
@@ -31,7 +39,11 @@ pub(super) async fn list(State(desk): State<Desk>, Query(which): Query<Which>) -
 }
 
 pub(super) async fn show(State(desk): State<Desk>, Path(id): Path<String>) -> Reply<Shown> {
-    find(&desk, &id).await.map(Json)
+    let (approval, pending) = find(&desk, &id).await?;
+    let Some(pending) = pending else { return Ok(Json(Shown { approval, statement: None })) };
+    let parameters = values::readable(&desk, &approval.source, &pending).await;
+    let statement = Some(Statement { sql: pending.sql, parameters, settings: pending.settings });
+    Ok(Json(Shown { approval, statement }))
 }
 
 pub(super) async fn approve(
@@ -50,15 +62,13 @@ pub(super) async fn deny(
     decide(&desk, &by, &id, false).await
 }
 
-async fn find(desk: &Desk, id: &str) -> Result<Shown, Failure> {
+async fn find(desk: &Desk, id: &str) -> Result<(Approval, Option<PendingStatement>), Failure> {
     let found = desk.checkpoint().approval(&id.to_ascii_lowercase()).await?;
-    let (approval, statement) = found
-        .ok_or_else(|| bad(format!("there is no request `{id}`; `rowgate approval list` shows them")))?;
-    Ok(Shown { approval, statement })
+    found.ok_or_else(|| bad(format!("there is no request `{id}`; `rowgate approval list` shows them")))
 }
 
 async fn decide(desk: &Desk, by: &Operator, id: &str, yes: bool) -> Reply<Approval> {
-    let Approval { id, subject, status, .. } = find(desk, id).await?.approval;
+    let Approval { id, subject, status, .. } = find(desk, id).await?.0;
     // A yes that is not used yet can be taken back.
     if !(status == Status::Pending || status == Status::Approved && !yes) {
         return Err(bad(format!("request {id} is already {}", status.name())));

@@ -96,7 +96,7 @@ async fn open(desk: &Desk, stores: Vec<Store>, problems: &mut Vec<String>) -> Ve
     for mut store in stores {
         store.tables.retain(Table::can_hold);
         if !store.tables.is_empty() {
-            match store.connect(desk).await {
+            match desk.writer(&store.source).await {
                 Ok(client) => opened.push((client, store)),
                 Err(error) => problems.push(format!("{}: {error:#}", store.source)),
             }
@@ -213,7 +213,7 @@ pub async fn hold(desk: &Desk, by: &Operator, subject: &Subject, since: SystemTi
                 };
                 let sql = format!(
                     "UPDATE {} r SET {held} = true
-                     WHERE NOT r.{held} AND r.{agent}::text = $1 AND r.{at} >= $2::timestamptz AND {end_user}",
+                     WHERE NOT r.{held} AND r.{agent}::text = $1 AND r.{at}::timestamptz >= $2 AND {end_user}",
                     table.name
                 );
                 change.make(&mut client, &sql, &[&subject.agent, &since, &subject.end_user]).await

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use rowgate_policy::Guard;
 use rowgate_policy::catalog::Relation;
 use rowgate_policy::source::{Provenance, Text};
-use rowgate_policy::sql::{identifier, quoted};
-use rowgate_policy::{Guard, Lane};
+use rowgate_policy::sql::{identifier, names, quoted};
 use tokio_postgres::{Client, Transaction};
 
 use super::Selection;
@@ -22,7 +22,13 @@ pub struct Table {
     pub name: String,
     bare_name: String,
     pub oid: u32,
-    provenance: Provenance,
+    stamps: Vec<Stamp>,
+}
+
+/// A provenance column, and its key in the policy.
+struct Stamp {
+    key: &'static str,
+    column: String,
 }
 
 /// One source's tables, over its write login.
@@ -38,7 +44,8 @@ impl Store {
             wanted.as_ref().is_none_or(|wanted| names.contains(&wanted))
         };
         let store = |(source, guard): (String, Arc<Guard>)| {
-            let tables = provenance_tables(&guard)
+            let tables = guard
+                .provenance_tables()
                 .into_iter()
                 .map(|(relation, provenance)| Table::new(relation, provenance));
             let tables: Vec<_> =
@@ -51,48 +58,41 @@ impl Store {
         }
         Ok(stores)
     }
-
-    pub async fn connect(&self, desk: &Desk) -> Result<Client> {
-        let target = match desk {
-            Desk::Serving(runtime) => runtime
-                .generation()
-                .sources
-                .get(&self.source)
-                .and_then(|source| source.target(Lane::Write).cloned()),
-            Desk::Offline(_, config) => config.target(&self.source, Lane::Write).await?.map(Arc::new),
-        };
-        Ok(target.context("the source has no write_url")?.client().await?)
-    }
 }
 
 impl Table {
     fn new(relation: &Relation, provenance: &Provenance) -> Self {
-        let name = format!("{}.{}", identifier(&relation.schema), identifier(&relation.name));
-        Self { name, bare_name: relation.name.clone(), oid: relation.oid, provenance: provenance.clone() }
+        let Provenance { agent, end_user, at, event, held } = provenance;
+        let keys = [("agent", agent), ("end_user", end_user), ("at", at), ("event", event), ("held", held)];
+        let stamp = |(key, name): (_, &Option<Text>)| {
+            let name = name.as_ref()?;
+            let column = relation.column(name).or_else(|| relation.column(names(name, '.')?.first()?));
+            Some(Stamp { key, column: column.map_or(&name.value, |column| &column.name).clone() })
+        };
+        let stamps = keys.into_iter().filter_map(stamp).collect();
+        Self { name: relation.qualified(), bare_name: relation.name.clone(), oid: relation.oid, stamps }
     }
 
     pub fn can_hold(&self) -> bool {
-        self.provenance.held.is_some()
+        self.column("held").is_ok()
     }
 
     /// A provenance column, quoted, by its key in the policy.
     pub fn column(&self, key: &str) -> Result<String> {
-        let Provenance { agent, end_user, at, event, held } = &self.provenance;
-        let columns: [(&str, &Option<Text>); 5] =
-            [("agent", agent), ("end_user", end_user), ("at", at), ("event", event), ("held", held)];
-        let found =
-            columns.into_iter().find(|(name, _)| *name == key).and_then(|(_, column)| column.as_ref());
-        found.map(|column| quoted(column)).with_context(|| format!("its provenance has no `{key}` column"))
+        let found = self.stamps.iter().find(|stamp| stamp.key == key);
+        found
+            .map(|stamp| quoted(&stamp.column))
+            .with_context(|| format!("its provenance has no `{key}` column"))
     }
 
     pub fn is_stamp(&self, column: &str) -> bool {
-        let Provenance { agent, end_user, at, event, held } = &self.provenance;
-        [agent, end_user, at, event, held].into_iter().flatten().any(|stamp| **stamp == column)
+        self.stamps.iter().any(|stamp| stamp.column == column)
     }
 
-    /// As text, or NULL if the table has no such column.
+    /// As text, or NULL if the table has no such column. A time with no zone is in UTC.
     pub fn value(&self, key: &str) -> String {
-        self.column(key).map_or("NULL::text".into(), |column| format!("to_json(r.{column}) #>> '{{}}'"))
+        let cast = if key == "at" { "::timestamptz" } else { "" };
+        self.column(key).map_or("NULL::text".into(), |column| format!("to_json(r.{column}{cast}) #>> '{{}}'"))
     }
 
     /// The held rows that [`Selection::values`] picks. A NULL in the `held` column counts as held.
@@ -129,14 +129,4 @@ impl Table {
         }
         Ok(transaction)
     }
-}
-
-fn provenance_tables(guard: &Guard) -> Vec<(&Relation, &Provenance)> {
-    let rules =
-        guard.policy.sources.get(guard.options.name.as_str()).into_iter().flat_map(|source| &source.tables);
-    let named = rules.filter_map(|(name, rule)| {
-        let names = rowgate_policy::sql::names(name, '.')?;
-        Some((guard.catalog.relation(names.first()?, names.get(1)?)?, rule.provenance.as_ref()?))
-    });
-    named.collect()
 }
