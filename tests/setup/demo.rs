@@ -13,8 +13,8 @@ use tokio::process::{Child, Command};
 use crate::harness::{Postgres, eventually, python, rowgate, run};
 
 /// Its working and temporary folder, so that whatever it leaves is seen.
-fn scratch() -> TempDir {
-    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap()
+fn scratch(mode: u32) -> TempDir {
+    tempfile::Builder::new().permissions(PermissionsExt::from_mode(mode)).tempdir().unwrap()
 }
 
 fn demo(folder: &TempDir) -> Command {
@@ -40,7 +40,8 @@ async fn serving(folder: &TempDir) -> (Child, String, String) {
 
 #[tokio::test]
 async fn the_tour_shows_filtering_refusals_and_the_poisoning_story() {
-    let folder = scratch();
+    // Closed to other users, as `mktemp -d` makes it.
+    let folder = scratch(0o700);
     let tour = run(demo(&folder).arg("--once")).await.ok();
     let scenes: Vec<_> = tour.split("== ").skip(1).collect();
     let [users, masks, refusals, planted, released, tripped, your_turn] = scenes[..] else {
@@ -62,7 +63,7 @@ async fn the_tour_shows_filtering_refusals_and_the_poisoning_story() {
 #[tokio::test]
 async fn it_serves_the_printed_dsn_until_ctrl_c() {
     const QUERY: &str = "SELECT string_agg(customer_ref, ',') FROM orders";
-    let folder = scratch();
+    let folder = scratch(0o755);
     let (mut child, dsn, postgres) = serving(&folder).await;
 
     let psql = run(Command::new(Postgres::bin().join("psql")).args([&dsn, "-XAtc", QUERY])).await;
@@ -78,7 +79,7 @@ async fn it_serves_the_printed_dsn_until_ctrl_c() {
 
 #[tokio::test]
 async fn it_leaves_nothing_even_when_killed() {
-    let folder = scratch();
+    let folder = scratch(0o755);
     let (mut child, _, postgres) = serving(&folder).await;
     assert!(TcpStream::connect(&postgres).await.is_ok());
     child.kill().await.unwrap();

@@ -32,24 +32,38 @@ pub fn find_binaries() -> Option<PathBuf> {
     })
 }
 
-/// A shell that cleans up when this value is dropped or this process ends, even by `kill -9`.
-pub struct Janitor(Child);
+/// Cleans up when this value is dropped or this process ends, even by `kill -9`.
+pub struct Janitor(Vec<Child>);
 
 impl Janitor {
-    /// `shell` is a command for `sh`, which runs the script with the arguments as `$1` and on.
-    pub fn hire(mut shell: Command, script: &str, arguments: &[&OsStr]) -> Result<Self> {
-        shell.args(["-c", &format!("read -r _; {script}"), "janitor"]).args(arguments);
-        // In a group of its own, Ctrl-C does not reach it.
-        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self(shell.spawn().context("cannot start sh")?))
+    /// Each chore waits for the end of its input: the first for this process, the others for the one before.
+    pub fn hire(chores: impl IntoIterator<Item = Command>) -> Result<Self> {
+        let mut janitor = Self(Vec::new());
+        for mut chore in chores {
+            let previous = janitor.0.last_mut().and_then(|child| child.stdout.take());
+            chore.stdin(previous.map_or(Stdio::piped(), Stdio::from)).stdout(Stdio::piped());
+            // In a group of its own, Ctrl-C does not reach it.
+            janitor.0.push(chore.stderr(Stdio::null()).process_group(0).spawn().context("cannot start sh")?);
+        }
+        Ok(janitor)
     }
 }
 
 impl Drop for Janitor {
     fn drop(&mut self) {
-        // Waiting closes the pipe that it reads.
-        let _ = self.0.wait();
+        // Waiting for the first closes its input.
+        self.0.iter_mut().for_each(|child| drop(child.wait()));
     }
+}
+
+/// Gives a command for `sh` one program to run, once its input has ended.
+pub fn chore(mut shell: Command, program: &[&OsStr]) -> Command {
+    shell.args(["-c", r#"read -r _; "$@" >/dev/null"#, "janitor"]).args(program);
+    shell
+}
+
+pub fn removal(folder: &Path) -> Command {
+    chore(Command::new("sh"), &["rm".as_ref(), "-rf".as_ref(), folder.as_ref()])
 }
 
 /// A data folder, and the server on it once started. Both go when it is dropped.
@@ -62,11 +76,15 @@ pub struct Cluster {
 impl Cluster {
     /// The superuser is `postgres`. Without a password, every login is trusted.
     pub fn create(binaries: &Path, port: u16, password: Option<&str>) -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix("rowgate-postgres-").tempdir();
+        // Root's own temporary folder may be closed to the user that the server runs as.
+        let parent = Some(std::env::temp_dir()).filter(|parent| as_server("true", parent).status().is_ok());
+        let folder =
+            tempfile::Builder::new().prefix("rowgate-postgres-").tempdir_in(parent.unwrap_or("/tmp".into()));
         let folder = folder.context("cannot create a temporary folder")?.keep();
         give_to_server(&folder, 0o700)?;
-        let script = r#""$1/pg_ctl" stop -D "$2/data" -m immediate; rm -rf "$2""#;
-        let janitor = Janitor::hire(as_server("sh", &folder), script, &[binaries.as_ref(), folder.as_ref()])?;
+        let pg_ctl = binaries.join("pg_ctl");
+        let stop = [pg_ctl.as_ref(), "stop".as_ref(), "--pgdata=data".as_ref(), "--mode=immediate".as_ref()];
+        let janitor = Janitor::hire([chore(as_server("sh", &folder), &stop), removal(&folder)])?;
         let cluster = Self { binaries: binaries.into(), folder, _janitor: janitor };
 
         let mut options = vec!["--username=postgres", "--encoding=UTF8", "--no-locale", "--no-sync"];

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tokio_postgres::Client;
 
-use super::cluster::{Cluster, Janitor, find_binaries};
+use super::cluster::{Cluster, Janitor, chore, find_binaries};
 use crate::upstream::{Target, described};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -68,7 +68,8 @@ fn start_container(image: &str, port: u16, password: &str) -> Result<Janitor> {
     const REMEDY: &str = "the demo needs PostgreSQL 15 to 18 (apt install postgresql, brew install postgresql@18) \
                           or a running Docker";
     let name = format!("rowgate-demo-{}-{port}", std::process::id());
-    let janitor = Janitor::hire(Command::new("sh"), r#"docker rm --force --volumes "$1""#, &[name.as_ref()])?;
+    let remove = ["docker", "rm", "--force", "--volumes", &name].map(AsRef::as_ref);
+    let janitor = Janitor::hire([chore(Command::new("sh"), &remove)])?;
     eprintln!("Starting {image} in Docker...");
     let mut docker = Command::new("docker");
     docker.args(["run", "--detach", "--name", &name, "--publish", &format!("127.0.0.1:{port}:5432")]);

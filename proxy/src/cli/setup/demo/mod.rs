@@ -7,6 +7,7 @@ mod story;
 
 use anyhow::Result;
 use serde_json::json;
+use tokio::runtime::Runtime;
 
 use crate::cli::Options;
 use crate::cli::deploy::Server;
@@ -31,6 +32,11 @@ impl Arguments {
     pub async fn run(self, options: &Options) -> Result<()> {
         let database = Database::start(random_secret()?, self.image.as_deref()).await?;
         let stage = Stage::set(&database, random_secret()?, self.port.unwrap_or(0))?;
+        // The proxy's tasks write to its folder, so they get a runtime that ends before the folder is removed.
+        tokio::task::block_in_place(|| Runtime::new()?.block_on(self.perform(&stage, options)))
+    }
+
+    async fn perform(&self, stage: &Stage, options: &Options) -> Result<()> {
         let (config, policy) = (stage.path("rowgate.toml"), stage.path("policy.toml"));
         let server = Server::start(&config).await?;
 

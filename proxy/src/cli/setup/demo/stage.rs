@@ -3,14 +3,13 @@
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use jsonwebtoken::{EncodingKey, Header};
 use rowgate_certs::{Authority, Issue, Plane};
 use serde_json::json;
 
-use super::cluster::Janitor;
+use super::cluster::{Janitor, removal};
 use super::database::Database;
 use crate::cli::deploy::dsn;
 
@@ -27,7 +26,7 @@ impl Stage {
         let private = PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("rowgate-demo-").permissions(private).tempdir();
         let folder = folder.context("cannot create a temporary folder")?.keep();
-        let janitor = Janitor::hire(Command::new("sh"), r#"rm -rf "$1""#, &[folder.as_ref()])?;
+        let janitor = Janitor::hire([removal(&folder)])?;
         let (url, write_url) = (database.url("reader"), database.url("writer"));
         let config = format!(
             r#"listen = "127.0.0.1:{port}"
