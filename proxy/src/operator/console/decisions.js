@@ -34,7 +34,7 @@ function line(record) {
     record.lane === "write" ? `${record.source}.write` : record.source,
     element("code", detail),
     record.rows === undefined ? null : number(record.rows),
-    record.micros === undefined ? null : element("span.soft", `${(record.micros / 1000).toFixed(2)} ms`),
+    record.micros === undefined || record.verdict === "refused" ? null : element("span.soft", `${(record.micros / 1000).toFixed(2)} ms`),
   );
   node.tabIndex = 0;
   node.onclick = () => explain(record.id).catch((error) => toast(error.message));

@@ -78,6 +78,7 @@ export function dialog(title, content, yes) {
   box.replaceChildren(element("div.stack", element("h2", title), ...content, element("div.actions", close, confirm)));
   box.returnValue = "";
   box.showModal();
+  box.scrollTop = 0;
   return new Promise((resolve) => { box.onclose = () => resolve(box.returnValue === "yes"); });
 }
 
