@@ -32,7 +32,11 @@ SELECT json_build_object(
       ARRAY(SELECT DISTINCT d.refobjid::int8 FROM pg_rewrite w
         JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid
         WHERE c.relkind IN ('v', 'm') AND w.ev_class = c.oid AND w.ev_type = '1'
-          AND d.refclassid = 'pg_class'::regclass AND d.refobjid <> c.oid) AS reads,
+          AND d.refclassid = 'pg_class'::regclass AND d.refobjid <> c.oid
+        -- No dependency on a system table is recorded.
+        UNION SELECT m[1]::int8 FROM pg_rewrite w, regexp_matches(w.ev_action::text, ':relid ([0-9]{1,4}) ', 'g') m
+        WHERE c.relkind IN ('v', 'm') AND c.oid >= 16384 AND w.ev_class = c.oid AND w.ev_type = '1'
+          AND m[1] <> '0') AS reads,
       ARRAY(SELECT json_build_object('primary', indisprimary, 'columns', indkey[0:indnkeyatts - 1])
         FROM pg_index
         WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate AND NOT indisexclusion
