@@ -79,7 +79,7 @@ impl Machine {
         if let Some(Expected { reply: Reply::Rows(run), .. }) =
             self.link.as_ref().and_then(|link| link.replies.front())
         {
-            let _ = run; //SPEND
+            self.caller.pass.spend_rows(&self.caller.grant.agent, run.rows);
         }
     }
 
