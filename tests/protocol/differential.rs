@@ -11,7 +11,7 @@ const QUERIES: &[&str] = &[
     "SELECT id FROM items WHERE id > $1 AND name <> 'item 4' ORDER BY 1",
     "SELECT 6 / (3 - n) FROM generate_series(1, 4) n",
     "SELECT 1 / 0",
-    "SELECT 'é', name FROM items WHERE id = 'x'",
+    "SELECT 'é', name FROM items WHERE id = 'x'::text::int + 'y'",
     "SELECT 'é', lower(id) FROM items",
     "SELECT '2020-01-02 03:04+00'::timestamptz, 1.0::float8 / 3",
     "SELECT id FROM log ORDER BY id",

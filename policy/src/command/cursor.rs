@@ -4,7 +4,7 @@ use pg_query::protobuf::{FetchDirection, FetchStmt, Token};
 
 use super::{Command, unsupported};
 use crate::Refusal;
-use crate::sql::quoted;
+use crate::sql::{quoted, scan};
 
 pub(super) fn fetch(fetch: &FetchStmt) -> Result<Command, Refusal> {
     let direction = match fetch.direction() {
@@ -22,7 +22,7 @@ pub(super) fn fetch(fetch: &FetchStmt) -> Result<Command, Refusal> {
 
 /// Whether a DECLARE asks for a BINARY cursor.
 pub fn declares_binary(sql: &str) -> bool {
-    let tokens = pg_query::scan_tokens(sql).unwrap_or_default();
+    let tokens = scan(sql).unwrap_or_default();
     tokens
         .iter()
         .map(|token| token.token())

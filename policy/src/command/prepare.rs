@@ -8,7 +8,7 @@ use pg_query::protobuf::{ExecuteStmt, PrepareStmt, Token};
 
 use super::set::constant;
 use super::{Command, unsupported};
-use crate::sql::literal;
+use crate::sql::{literal, scan};
 use crate::{Code, Refusal};
 
 /// A parameter may be used many times, so substitution could otherwise square the size of its input.
@@ -92,14 +92,8 @@ pub(super) fn execute(statement: &ExecuteStmt, sql: &str) -> Result<Command, Ref
 
 type Located = (Token, Range<usize>);
 
-/// The tokens, less comments.
 fn tokens(sql: &str) -> Result<Vec<Located>, Refusal> {
-    if sql.is_empty() {
-        return Ok(Vec::new());
-    }
-    let tokens = pg_query::scan_tokens(sql).map_err(|error| Refusal::new(Code::SYNTAX, error.to_string()))?;
-    let located = tokens.iter().map(|token| (token.token(), token.start as usize..token.end as usize));
-    Ok(located.filter(|(token, _)| !matches!(token, Token::SqlComment | Token::CComment)).collect())
+    Ok(scan(sql)?.iter().map(|token| (token.token(), token.start as usize..token.end as usize)).collect())
 }
 
 fn parameter(sql: &str, (token, range): &Located) -> Option<usize> {

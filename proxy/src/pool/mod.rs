@@ -25,6 +25,15 @@ use queue::Queue;
 const POOL_BUSY: Code = Code::new("pool_busy", "53300");
 pub const UPSTREAM_LOST: Code = Code::new("upstream_lost", "08006");
 
+/// What the guard relies on, whatever the login's own defaults are. The last has each unnamed
+/// statement planned for its values.
+pub const PINNED: [(&str, &str); 4] = [
+    ("client_encoding", "UTF8"),
+    ("default_transaction_read_only", "on"),
+    ("standard_conforming_strings", "on"),
+    ("plan_cache_mode", "auto"),
+];
+
 /// A connection that nobody borrows for between one and two of these is closed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -128,11 +137,11 @@ impl Pool {
     }
 
     async fn connect(self: &Arc<Self>) -> Result<(Box<Socket>, Box<Backend>), Refusal> {
-        let mut connection =
-            self.target.connect(&[("application_name", "rowgate")]).await.map_err(|error| {
-                tracing::warn!(%error, "cannot open an upstream connection");
-                error.refusal()
-            })?;
+        let settings = [&[("application_name", "rowgate")][..], &PINNED].concat();
+        let mut connection = self.target.connect(&settings).await.map_err(|error| {
+            tracing::warn!(%error, "cannot open an upstream connection");
+            error.refusal()
+        })?;
         let read = timeout(self.settings.wait_timeout.0, Defaults::read(&mut connection.stream)).await;
         let read = read.ok().and_then(Result::ok).ok_or_else(lost)?;
         // Sharing one copy lets a transaction see at a glance that nothing differs.

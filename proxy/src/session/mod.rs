@@ -13,3 +13,4 @@ mod statement;
 
 pub use cancels::Cancels;
 pub use driver::run;
+pub use machine::ROW_LIMIT;

@@ -1,18 +1,11 @@
 //! The upstream transaction, whose boundaries and settings are the proxy's alone.
 
 use super::{Link, Own};
-use crate::pool::{Key, Profile};
+use crate::pool::{Key, PINNED, Profile};
 use crate::session::settings::{self, Modes};
 
 /// Cleaning up is tried again when an error or a cancel skipped it, but not for ever.
 const MAX_CLEANUPS: u8 = 3;
-
-/// What a committed write's triggers might have changed, and RESET ALL may not put right.
-const PINNED: [(&str, &str); 3] = [
-    ("client_encoding", "UTF8"),
-    ("default_transaction_read_only", "on"),
-    ("standard_conforming_strings", "on"),
-];
 
 pub struct Open {
     pub modes: Modes,

@@ -79,11 +79,12 @@ impl Machine {
             return Err(Refusal::new(Code::READ_ONLY, "cannot write in a read-only transaction").into());
         }
         let ticket = self.admit()?;
-        let role = self.caller.grant.guard.policy.roles.get(&*self.caller.grant.role);
-        let has_functions = role.is_some_and(|role| !role.functions.is_empty());
         let link = self.open(writes)?;
-        link.make_block();
-        link.may_hold_locks |= has_functions;
+        // A plain read changes nothing, so the commit at Sync is as good as a rollback, and cheaper.
+        if approved.runs_foreign_code || matches!(approved.kind, Kind::Declare { .. }) {
+            link.make_block();
+        }
+        link.may_hold_locks |= approved.runs_foreign_code;
         if writes {
             self.prepare_write(approved, ticket, self.transaction.portals_made + 1)?;
             self.transaction.wrote_as = self.transaction.wrote_as.max(Some(self.caller.tier));

@@ -66,7 +66,7 @@ impl Machine {
             _ => {}
         }
 
-        let allowed = self.caller.limits.rows.saturating_sub(rows).min(ticket.rows_left);
+        let allowed = self.caller.limits.rows.saturating_sub(rows);
         let is_simple = self.script.is_some();
         let link = self.open(false)?;
         if is_simple {

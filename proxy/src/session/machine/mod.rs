@@ -47,6 +47,7 @@ use journal::Journal;
 pub use need::{Claim, Need};
 use need::{Scratch, Step, Stop};
 use portals::Portals;
+pub use replies::ROW_LIMIT;
 use script::Script;
 use transaction::Transaction;
 

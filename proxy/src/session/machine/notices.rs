@@ -1,6 +1,6 @@
 //! Postgres's errors and notices, made fit for the client.
 
-use rowgate_policy::{Code, Refusal};
+use rowgate_policy::{Code, Kind, Refusal};
 
 use super::Machine;
 use super::failure::{Culprit, notice};
@@ -15,9 +15,6 @@ const QUERY_CANCELED: &str = "57014";
 const UNDEFINED: [&str; 2] = ["42P01", "42703"];
 /// What Postgres says of a statement that was approved or prepared before a migration.
 const MAYBE_STALE: [&str; 5] = ["42P01", "42703", "42883", "42804", "0A000"];
-
-/// Detail, hint, context, and an inner query with its position: all may quote hidden values.
-const REVEALING: &[u8] = b"DHWqp";
 
 impl Machine {
     pub(super) fn on_error(&mut self, error: Notice) -> Result<(), Refusal> {
@@ -88,7 +85,8 @@ impl Machine {
     }
 }
 
-/// Drops what may reveal hidden values, and points the position into the client's own text.
+/// Drops what may quote hidden values (detail, hint, context and an inner query), and points
+/// the position into the client's own text.
 fn scrub(mut notice: Notice, expected: &Expected) -> Notice {
     let origin = expected.origin.as_deref();
     let call = origin.and_then(|origin| Some((origin.judged(), origin.call()?)));
@@ -106,10 +104,13 @@ fn scrub(mut notice: Notice, expected: &Expected) -> Notice {
     if let Some(characters) = call.zip(offset).and_then(|((text, _), offset)| text.characters(offset)) {
         notice.set(b'P', (characters + 1).to_string());
     }
-    let is_open = call.map_or(matches!(expected.reply, Reply::Own(Own::Spelling(..))), |(_, call)| {
-        !call.approved.restricted
+    notice.remove(match call.map(|(_, call)| &call.approved) {
+        Some(approved) if !approved.restricted => b"",
+        // A read's hint can name only the columns that the rewriter left in.
+        Some(approved) if approved.kind != Kind::Write => b"DWqp",
+        None if matches!(expected.reply, Reply::Own(Own::Spelling(..))) => b"W",
+        _ => b"DHWqp",
     });
-    notice.remove(if is_open { b"" } else { REVEALING });
     notice
 }
 

@@ -16,7 +16,7 @@ use crate::session::link::{Columns, Expected, Own, Reply, Run};
 use crate::wire::frontend::Formats;
 use crate::wire::{self, Body, Frame, Notice, backend};
 
-const ROW_LIMIT: Code = Code::new("row_limit", "54000");
+pub const ROW_LIMIT: Code = Code::new("row_limit", "54000");
 pub const RESULT_CHANGED: Code = Code::new("result_changed", "0A000");
 
 /// A row larger than this is passed on in parts, so its size costs the proxy no memory.
@@ -94,6 +94,10 @@ impl Machine {
         {
             return false;
         }
+        if run.rows == 0 {
+            // Earlier statements of the pipeline have been charged by now.
+            run.allowed = run.allowed.min(self.caller.pass.rows_left(&self.caller.grant.agent));
+        }
         run.rows += 1;
         // COPY may add a header or a trailer. Its tag gives the exact count.
         if run.rows > run.allowed.saturating_add(u64::from(tag == b'd')) {
@@ -111,8 +115,8 @@ impl Machine {
             return;
         };
         let limit = self.caller.limits.rows;
-        let message = match run.ticket.rows_left {
-            left if left == run.allowed && left < limit => {
+        let message = match self.caller.pass.rows_left(&self.caller.grant.agent) {
+            left if left < run.rows && left < limit => {
                 format!(
                     "the result is over the {left} rows that are left of this agent's hourly budget; add a LIMIT"
                 )
