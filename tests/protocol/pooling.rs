@@ -43,7 +43,10 @@ async fn an_idle_holder_gives_way_and_is_told() {
     assert_eq!(other.value("SELECT 1").await, "1");
     holder.refusal("FETCH 1 FROM c").await.assert("25P03", "idle_transaction");
     holder.refusal("ROLLBACK TO a").await.assert("08006", "upstream_lost");
-    assert_eq!(holder.value("ROLLBACK; SELECT 2").await, "2");
+    holder.run("ROLLBACK; DECLARE c CURSOR WITH HOLD FOR TABLE items").await;
+    assert_eq!(other.value("SELECT 1").await, "1");
+    holder.refusal("FETCH 1 FROM c").await.assert("25P03", "idle_transaction");
+    assert_eq!(holder.value("SELECT 2").await, "2");
 }
 
 #[tokio::test]

@@ -17,6 +17,7 @@ const CANCELED: Code = Code::new("canceled", "57014");
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Driver<'_, S> {
     pub(super) async fn fetch(&mut self, need: Need) -> Result<(), Refusal> {
         match need {
+            Need::Yield => tokio::task::yield_now().await,
             Need::Connection => {
                 let (pool, name) = (self.access.pool.clone(), self.machine.caller.name.clone());
                 let mut lease = self.unless_canceled(pool.lease(&name)).await?;

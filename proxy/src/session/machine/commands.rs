@@ -168,7 +168,9 @@ impl Machine {
                 self.close_all();
                 "CLOSE CURSOR ALL"
             }
-            Command::Fetch { cursor, .. } => return Err(portals::missing(cursor).into()),
+            Command::Fetch { cursor, .. } => {
+                return Err(self.cursors_lost.take().unwrap_or_else(|| portals::missing(cursor)).into());
+            }
             Command::Execute(execute) => return Err(super::decide::missing(&execute.name).into()),
             Command::Empty => {
                 return Err(Refusal::new(Code::UNSUPPORTED, "this statement cannot be run").into());

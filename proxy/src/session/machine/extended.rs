@@ -39,7 +39,6 @@ impl Machine {
             Err(refusal) => return Err(refusal.into()),
             Ok(Some(message)) => message,
         };
-        self.in_batch = true;
         match message {
             Message::Query(sql) => self.query(sql),
             Message::Parse { name, sql, types } => {

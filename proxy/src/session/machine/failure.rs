@@ -150,6 +150,8 @@ impl Machine {
             self.record_failure(&failure.culprit, Outcome::Refused(&failure.refusal));
         }
         (self.link, self.urgent) = (None, Some(Need::Abandon));
+        self.cursors_lost =
+            self.portals.iter().any(|portal| portal.hold() == Hold::Committed).then(|| refusal.clone());
         let had_state = had_state && self.transaction.commit != Commit::Done;
         self.transaction.is_lost |= had_state;
         self.forget_upstream_savepoints();

@@ -56,6 +56,8 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// A pipeline may be any length, but only this much of it is under way at once.
 const PIPELINE_MESSAGES: u64 = 4096;
 const PIPELINE_BYTES: usize = 1 << 20;
+/// Judging a long pipeline must not keep other clients from the thread.
+const STEPS_PER_TURN: usize = 32;
 /// Reading stops once this much waits in either direction.
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -97,6 +99,8 @@ pub struct Machine {
     wants_refresh: bool,
     /// The catalog is refreshed at most once between two ReadyForQuery.
     has_refreshed: bool,
+    /// Why the held cursors are gone, if the client has not been told yet.
+    cursors_lost: Option<Refusal>,
     /// The last statement that was recorded.
     previous: Option<(AuditId, Option<Arc<Approved>>)>,
     now: Instant,
@@ -138,6 +142,7 @@ impl Machine {
             urgent: None,
             wants_refresh: false,
             has_refreshed: false,
+            cursors_lost: None,
             previous: None,
             now,
             active_at: now,
@@ -186,7 +191,7 @@ impl Machine {
     /// Does all that can be done with the bytes so far.
     pub fn advance(&mut self, now: Instant) -> Option<Need> {
         self.now = now;
-        loop {
+        for _ in 0..STEPS_PER_TURN {
             if let Some(need) = self.urgent.take() {
                 return Some(need);
             }
@@ -200,6 +205,7 @@ impl Machine {
                 }
             }
         }
+        Some(Need::Yield)
     }
 
     fn step(&mut self) -> Step {
@@ -263,6 +269,7 @@ impl Machine {
         }
         let result = match Frame::first(rest, MAX_MESSAGE_BYTES) {
             Ok(Some(frame)) => {
+                self.in_batch = true;
                 let result = self.handle(frame);
                 // A Sync that fails still owes its ReadyForQuery.
                 if result.is_ok() || matches!(result, Err(Stop::Refuse(_))) && frame.bytes != frontend::SYNC {

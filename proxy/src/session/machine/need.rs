@@ -14,6 +14,8 @@ use crate::wire::frontend::KeptArguments;
 /// What the driver must do before it calls [`Machine::advance`] again. A failure goes to
 /// [`Machine::interrupt`] unless it says otherwise.
 pub enum Need {
+    /// Let other clients have the thread.
+    Yield,
     /// Lease a connection and [`Machine::attach`] it.
     Connection,
     /// Give the connection back, or close it if this is `None`.

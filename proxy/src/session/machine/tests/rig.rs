@@ -145,7 +145,7 @@ impl Rig {
             }
             Need::Token(token) => self.machine.vouch(token, Arc::new(EndUser::fixed("alice"))),
             Need::Approval(_) => self.machine.approve(),
-            Need::Abandon | Need::Cancel | Need::Refresh => {}
+            Need::Yield | Need::Abandon | Need::Cancel | Need::Refresh => {}
         }
     }
 
