@@ -1,1 +1,11 @@
 //! What the policy lets through, and what it refuses.
+
+mod escapes;
+mod exact;
+mod limits;
+mod mistakes;
+mod rules;
+mod saved;
+mod shield;
+mod shop;
+mod writes;

@@ -1,0 +1,44 @@
+//! Large statements work, and those past a limit are refused without harm.
+
+use super::shop::Shop;
+
+fn joined(count: usize, separator: &str, part: impl Fn(usize) -> String) -> String {
+    (1..=count).map(part).collect::<Vec<_>>().join(separator)
+}
+
+#[tokio::test]
+async fn large_statements_work() {
+    let shop = Shop::open().await;
+    let list = joined(10_000, ", ", |n| n.to_string());
+    assert_eq!(shop.alice.value(&format!("SELECT count(*) FROM orders WHERE id IN ({list})")).await, "3");
+    let joins = joined(99, " ", |n| format!("JOIN customers c{n} ON c{n}.id = c0.id AND c{n}.ref LIKE 'a%'"));
+    assert_eq!(shop.alice.value(&format!("SELECT count(*) FROM customers c0 {joins}")).await, "1");
+    let arms = joined(200, " UNION ALL ", |n| format!("SELECT id FROM orders WHERE id = {n}"));
+    assert_eq!(shop.alice.rows(&arms).await, ["1", "3", "4"]);
+    assert_eq!(shop.alice.value(&format!("SELECT {}", joined(1_000, " + ", |_| "1".into()))).await, "1000");
+}
+
+#[tokio::test]
+async fn no_statement_overflows_a_stack() {
+    let shop = Shop::open().await;
+    for depth in [2_500, 4_900, 9_000, 40_000] {
+        let nested = |open: &str, close: &str| format!("SELECT {}1{}", open.repeat(depth), close.repeat(depth));
+        for sql in [
+            nested("1 + ", ""),
+            nested("NOT ", ""),
+            nested("", "::int"),
+            nested("abs(", ")"),
+            nested("(SELECT ", ")"),
+            nested("1 UNION SELECT ", ""),
+            format!("SELECT FROM products {}", "CROSS JOIN orders ".repeat(depth)),
+            format!("SELECT * FROM {}orders{}", "(SELECT * FROM ".repeat(depth), ") s".repeat(depth)),
+        ] {
+            let mut failure = shop.alice.refusal(&sql).await;
+            failure.statement.truncate(60);
+            failure.assert("54000", "statement_too_large");
+        }
+    }
+    let endless = format!("SELECT 1 WHERE 1 IN (1{})", ",1".repeat(300_000));
+    assert_eq!(shop.alice.refusal(&endless).await.sqlstate, "54000");
+    assert_eq!(shop.alice.value("SELECT 1").await, "1");
+}

@@ -1,0 +1,195 @@
+//! Each kind of rule in a policy.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+const AGENT: &str = r#"
+[agents.bot]
+roles = ["r"]
+tier = "standard"
+end_user = { token = "app" }
+attrs = { org = 7, scopes = ["team", "a,b"] }
+[agents."new-*"]
+roles = ["r"]
+[roles.r]
+source = "shop"
+"#;
+
+async fn serve(schema: &str, tables: &str) -> (Proxy, Client) {
+    let proxy = Deployment::new(&Database::new(schema).await, &format!("{AGENT}{tables}")).serve().await;
+    let alice = proxy.login("bot").user("alice").connect().await;
+    (proxy, alice)
+}
+
+async fn with_claims(proxy: &Proxy, claims: serde_json::Value) -> Client {
+    proxy.login("bot").password(&proxy.issuer.sign(claims)).connect().await
+}
+
+#[tokio::test]
+async fn placeholders_are_values_in_the_type_of_their_column() {
+    let (proxy, alice) = serve(
+        "CREATE TABLE docs (id int, tenant bigint, org int, scope text, groups text[], code varchar(3));
+         INSERT INTO docs VALUES (1, 5, 7, 'team', '{x}', 'ali'), (2, 6, 7, 'a,b', '{y}', 'bob'), (3, 5, 8, 'team', '{x}', NULL), (4, 5, 7, 'a', '{x}', NULL);
+         CREATE TABLE by_group AS TABLE docs; CREATE TABLE by_code AS TABLE docs",
+        r#"tables."public.docs".rows = "tenant = {{claim.tenant}} AND scope = ANY({{agent.scopes}}) -- a comment"
+           tables."public.by_group".rows = "groups && {{ claim.groups }}"
+           tables."public.by_code".rows = "code = {{end_user}}"
+           [sources.shop.tables."public.*"]
+           require = "org = {{agent.org}}""#,
+    )
+    .await;
+    let first = with_claims(&proxy, json!({"sub": "x' OR true --", "tenant": "5", "groups": ["y", "z"]})).await;
+    assert_eq!(first.rows("SELECT id FROM docs").await, ["1"]);
+    assert_eq!(first.rows("SELECT id FROM by_group").await, ["2"]);
+    assert_eq!(first.rows("SELECT id FROM by_code").await, [""; 0]);
+    let second = with_claims(&proxy, json!({"sub": "bob", "tenant": 6, "groups": "{x,y}"})).await;
+    assert_eq!(second.rows("SELECT id FROM docs").await, ["2"]);
+    assert_eq!(second.rows("SELECT id FROM by_group").await, [""; 0], "a string is one group, whatever it looks like");
+    assert_eq!(alice.rows("SELECT id FROM by_code").await, [""; 0], "a cast to varchar(3) would make alice 'ali'");
+    alice.refusal("TABLE docs").await.assert("28000", "identity_missing").assert_says("{{claim.tenant}}");
+    with_claims(&proxy, json!({"sub": "bob", "tenant": ""})).await.refusal("TABLE docs").await.assert("28000", "identity_missing");
+}
+
+#[tokio::test]
+async fn a_caller_cannot_capture_the_names_in_a_rule() {
+    let (_proxy, alice) = serve(
+        "CREATE EXTENSION citext; CREATE TABLE docs (id int, banned citext); CREATE TABLE grants (doc int, who text);
+         CREATE SCHEMA other; CREATE TABLE other.grants (doc int, who text); INSERT INTO other.grants VALUES (2, 'alice');
+         INSERT INTO docs VALUES (1, 'x'), (2, 'x'), (3, 'ALICE'); INSERT INTO grants VALUES (1, 'alice'), (2, 'bob'), (3, 'alice')",
+        r#"tables."public.docs".rows = "id IN (SELECT doc FROM grants WHERE who = {{end_user}}) AND banned <> {{end_user}}""#,
+    )
+    .await;
+    assert_eq!(alice.rows("WITH grants (doc, who) AS (VALUES (2, 'alice')) SELECT id FROM docs").await, ["1"]);
+    assert_eq!(alice.rows("SELECT id FROM docs grants WHERE 1 / (id - 2) <> 0").await, ["1"]);
+    alice.run("SET search_path = other").await;
+    assert_eq!(alice.rows("SELECT id FROM public.docs").await, ["1"]);
+}
+
+#[tokio::test]
+async fn scope_holds_for_graphs_history_and_groups() {
+    let (_proxy, alice) = serve(
+        "CREATE TABLE nodes (id int PRIMARY KEY, owner text, topic text);
+         CREATE TABLE edges (id int PRIMARY KEY, src int REFERENCES nodes, dst int REFERENCES nodes);
+         CREATE TABLE history (edge int REFERENCES edges, what text);
+         INSERT INTO nodes VALUES (1, 'alice', 'a'), (2, 'alice', 'b'), (3, 'bob', 'a'), (4, 'alice', 'c');
+         INSERT INTO edges VALUES (1, 1, 2), (2, 2, 3), (3, 3, 4), (4, 1, NULL);
+         INSERT INTO history VALUES (1, 'seen'), (2, 'hidden'), (NULL, 'no evidence')",
+        r#"tables."public.nodes".rows = "owner = {{end_user}}"
+           tables."public.edges".via = ["src", "dst"]
+           tables."public.history".via = "public.edges""#,
+    )
+    .await;
+    let walk = "WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT dst FROM r JOIN edges ON src = n) TABLE r";
+    assert_eq!(alice.rows(walk).await, ["1", "2"]);
+    assert_eq!(alice.rows("SELECT what FROM history").await, ["seen"]);
+    assert_eq!(alice.rows("SELECT topic FROM nodes GROUP BY 1 HAVING count(*) > 1").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn masks_keep_the_columns_type() {
+    let (_proxy, alice) = serve(
+        "CREATE DOMAIN address AS text NOT NULL CHECK (VALUE LIKE '%@%');
+         CREATE TABLE people (mail address, pin text, phone bigint, bio text, born date, a text, b varchar(8), u uuid, n int, pay numeric(8, 2));
+         INSERT INTO people VALUES ('x@y.test', '123', 5550001234, 'long', '2000-01-01', 'same', 'same', gen_random_uuid(), 5, 1234.56),
+             ('@', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)",
+        r#"[roles.r.tables."public.people".mask]
+           mail = "email"
+           pin = "last4"
+           phone = "last4"
+           bio = "redact"
+           born = "redact"
+           a = "hash"
+           b = "hash"
+           u = "hash"
+           n = "hash"
+           pay = { sql = "round(pay, -3)" }"#,
+    )
+    .await;
+    assert_eq!(
+        alice.rows("SELECT mail, pin, phone, bio, born, pay FROM people").await,
+        ["x***@y.test|***|1234|[redacted]|NULL|1000.00", "***|NULL|NULL|NULL|NULL|NULL"]
+    );
+    let unkeyed = "encode(sha256('same'), 'hex')";
+    let hashes = format!("SELECT length(a), b = left(a, 8), a <> {unkeyed}, u IS NOT NULL, n <> 5 FROM people");
+    assert_eq!(alice.rows(&hashes).await, ["64|t|t|t|t", "NULL|NULL|NULL|f|NULL"]);
+    let described = alice.prepare("SELECT * FROM people").await.unwrap();
+    let types: Vec<&str> = described.columns().iter().map(|column| column.type_().name()).collect();
+    assert_eq!(types, ["text", "text", "int8", "text", "date", "text", "varchar", "uuid", "int4", "numeric"]);
+    assert!(alice.try_rows("SELECT current_setting('rowgate.value.mask_key', true)").await.is_ok_and(|rows| rows == [["NULL"]]) || alice.try_rows("SELECT current_setting('rowgate.value.mask_key')").await.is_err());
+}
+
+#[tokio::test]
+async fn partitions_and_children_obey_their_parent() {
+    let (_proxy, alice) = serve(
+        "CREATE TABLE events (owner text, k int, secret text) PARTITION BY LIST (k);
+         CREATE TABLE events_1 PARTITION OF events FOR VALUES IN (1);
+         INSERT INTO events VALUES ('alice', 1, 's'), ('bob', 1, 's');
+         CREATE TABLE keys (k int) PARTITION BY LIST (k); CREATE TABLE keys_1 PARTITION OF keys FOR VALUES IN (1);
+         CREATE SCHEMA aside; CREATE TABLE pets (owner text); CREATE TABLE aside.cats (chip text) INHERITS (pets);
+         INSERT INTO aside.cats VALUES ('alice', 'c'), ('bob', 'c');
+         CREATE TABLE open (a int); CREATE VIEW every_event AS TABLE events",
+        r#"tables."public.*".except = ["public.keys"]
+           tables."public.events" = { rows = "events.owner = {{end_user}}", hide = ["secret"] }
+           tables."public.pets".rows = "owner = {{end_user}}""#,
+    )
+    .await;
+    for table in ["events", "events_1"] {
+        assert_eq!(alice.rows(&format!("TABLE {table}")).await, ["alice|1"]);
+    }
+    for table in ["pets", "aside.cats"] {
+        assert_eq!(alice.rows(&format!("TABLE {table}")).await, ["alice"]);
+    }
+    assert_eq!(alice.rows("TABLE ONLY pets; TABLE open").await, [""; 0]);
+    for table in ["keys", "keys_1", "every_event"] {
+        alice.refusal(&format!("TABLE {table}")).await.assert("42501", "table_not_granted");
+    }
+}
+
+#[tokio::test]
+async fn a_quarantined_agent_reads_only_what_its_tier_allows() {
+    let (proxy, alice) = serve(
+        "CREATE TABLE open (a int); CREATE TABLE usual (a int PRIMARY KEY); CREATE TABLE rare (a int); CREATE TABLE child (a int REFERENCES usual)",
+        r#"tables."public.open".min_tier = "quarantined"
+           tables."public.usual" = {}
+           tables."public.child" = { min_tier = "quarantined", via = "public.usual" }
+           tables."public.rare".min_tier = "trusted""#,
+    )
+    .await;
+    alice.run("TABLE open; TABLE usual; TABLE child").await;
+    alice.refusal("TABLE rare").await.assert("42501", "table_not_granted");
+    let newcomer = proxy.login("new-1").connect().await;
+    newcomer.run("TABLE open").await;
+    for table in ["usual", "child"] {
+        newcomer.refusal(&format!("TABLE {table}")).await.assert_says("while it is quarantined; available: open");
+    }
+}
+
+#[tokio::test]
+async fn an_agent_is_confined_to_its_own_source() {
+    let (shop, other) = (Database::new("CREATE TABLE t AS SELECT 1").await, Database::new("CREATE TABLE t AS SELECT 2").await);
+    let policy = "agents.one = { roles = ['a'], tier = 'standard' }
+                  agents.both = { roles = ['a', 'b'], tier = 'standard' }
+                  roles.a = { source = 'shop', tables = { 'public.t' = {} } }
+                  roles.b = { source = 'other', tables = { 'public.t' = {} } }";
+    let proxy = Deployment::new(&shop, policy).config(&format!("sources.other.url = '{}'", other.url("reader"))).serve().await;
+    assert_eq!(proxy.login("both").connect().await.value("TABLE t").await, "1");
+    assert_eq!(proxy.login("both").database("other").connect().await.value("TABLE t").await, "2");
+    assert!(proxy.login("one").database("other").try_connect().await.is_err());
+}
+
+#[tokio::test]
+async fn vector_search_keeps_its_index_under_a_rule() {
+    let schema = "CREATE EXTENSION vector; CREATE TABLE chunks (id int, owner text, meta jsonb, v vector(2));
+        INSERT INTO chunks SELECT g, (ARRAY['alice', 'bob'])[1 + g % 2], jsonb_build_object('k', g % 3), ARRAY[g, 0] FROM generate_series(1, 3000) g;
+        CREATE INDEX nearest ON chunks USING hnsw (v vector_l2_ops); ANALYZE";
+    let policy = format!("{AGENT}tables.'public.chunks'.rows = 'owner = {{{{end_user}}}}'");
+    let proxy = Deployment::new(&Database::on(&Postgres::with_pgvector(), schema).await, &policy).serve().await;
+    let alice = proxy.login("bot").user("alice").connect().await;
+    alice.run("SET hnsw.ef_search = 100; SET hnsw.iterative_scan = strict_order").await;
+    for (filter, expected) in [("", ["2", "4"]), ("WHERE meta ->> 'k' = '0'", ["6", "12"]), ("WHERE meta @> '{\"k\": 0}'", ["6", "12"])] {
+        let sql = format!("SELECT id FROM chunks {filter} ORDER BY v <-> '[0,0]' LIMIT 2");
+        assert_eq!(alice.rows(&sql).await, expected);
+        assert!(alice.rows(&format!("EXPLAIN {sql}")).await.join("").contains("Index Scan using nearest"), "{sql}");
+    }
+}
