@@ -11,6 +11,7 @@ mod listener;
 mod mcp;
 mod operator;
 mod pool;
+mod preview;
 mod runtime;
 mod secrets;
 mod session;

@@ -7,7 +7,10 @@ use super::shop::{POLICY, Shop};
 async fn assert_refused(shop: &Shop, sqlstate: &str, statements: &str) {
     for sql in statements.lines().map(str::trim).filter(|line| !line.is_empty()) {
         let failure = shop.alice.refusal(sql).await;
-        assert!(failure.sqlstate == sqlstate && failure.message.starts_with("rowgate["), "{sql}: {failure:?}");
+        assert!(
+            failure.sqlstate == sqlstate && failure.message.starts_with("rowgate["),
+            "{sql}: {failure:?}"
+        );
         shop.alice.run("ROLLBACK").await;
         assert_eq!(shop.alice.rows("SELECT id FROM orders ORDER BY 1").await, ["1", "3", "4"], "after {sql}");
     }
@@ -16,7 +19,10 @@ async fn assert_refused(shop: &Shop, sqlstate: &str, statements: &str) {
 #[tokio::test]
 async fn reads_cannot_write() {
     let shop = Shop::open().await;
-    assert_refused(&shop, "25006", "
+    assert_refused(
+        &shop,
+        "25006",
+        "
         INSERT INTO products VALUES (9)
         UPDATE products SET name = 'x'
         DELETE FROM salaries
@@ -31,8 +37,15 @@ async fn reads_cannot_write() {
         SELECT 1; COMMIT; INSERT INTO products VALUES (9)
         BEGIN READ WRITE; INSERT INTO products VALUES (9)
         BEGIN; BEGIN READ WRITE; INSERT INTO products VALUES (9)
-    ").await;
-    for opening in ["RESET transaction_read_only", "SET TRANSACTION READ WRITE", "SELECT set_config('transaction_read_only', NULL, true)", "SELECT 1 / 0"] {
+    ",
+    )
+    .await;
+    for opening in [
+        "RESET transaction_read_only",
+        "SET TRANSACTION READ WRITE",
+        "SELECT set_config('transaction_read_only', NULL, true)",
+        "SELECT 1 / 0",
+    ] {
         shop.alice.run("BEGIN").await;
         let _ = shop.alice.try_rows(opening).await;
         assert!(shop.alice.try_rows("INSERT INTO products VALUES (9)").await.is_err());
@@ -46,14 +59,22 @@ async fn reads_cannot_write() {
 
 #[tokio::test]
 async fn a_granted_function_cannot_write_either() {
-    let function = "CREATE FUNCTION plant() RETURNS int LANGUAGE sql AS 'INSERT INTO products VALUES (9) RETURNING id'";
-    let shop = Shop::with(&POLICY.replace("source = \"shop\"", "source = \"shop\"\nfunctions = [\"public.plant\"]"), function).await;
+    let function =
+        "CREATE FUNCTION plant() RETURNS int LANGUAGE sql AS 'INSERT INTO products VALUES (9) RETURNING id'";
+    let shop = Shop::with(
+        &POLICY.replace("source = \"shop\"", "source = \"shop\"\nfunctions = [\"public.plant\"]"),
+        function,
+    )
+    .await;
     assert_eq!(shop.alice.refusal("SELECT plant()").await.sqlstate, "25006");
 }
 
 #[tokio::test]
 async fn ddl_and_side_effects_never_pass() {
-    assert_refused(&Shop::open().await, "42501", "
+    assert_refused(
+        &Shop::open().await,
+        "42501",
+        "
         CREATE TABLE z (a int)
         CREATE TEMP TABLE z AS SELECT 1
         SELECT 1 INTO z
@@ -81,13 +102,18 @@ async fn ddl_and_side_effects_never_pass() {
         SELECT pg_terminate_backend(0)
         SELECT nextval('any_sequence')
         SELECT pg_sleep(0)
-    ").await;
+    ",
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn identity_cannot_be_changed() {
     let shop = Shop::open().await;
-    assert_refused(&shop, "42501", r#"
+    assert_refused(
+        &shop,
+        "42501",
+        r#"
         SET app.end_user = 'bob'
         SET LOCAL "APP"."End_User" = 'bob'
         RESET app.end_user
@@ -103,10 +129,16 @@ async fn identity_cannot_be_changed() {
         SET standard_conforming_strings = off
         SELECT true AS "?rowgate?0" FROM orders
         SELECT true AS U&"\003Frowgate?0" FROM orders
-    "#).await;
+    "#,
+    )
+    .await;
     for reset in ["RESET ALL", "COMMIT AND CHAIN", "ROLLBACK AND CHAIN", "ROLLBACK TO s"] {
         shop.alice.run(&format!("BEGIN; SAVEPOINT s; SELECT 1; {reset}")).await;
-        assert_eq!(shop.alice.rows("SELECT id FROM orders ORDER BY 1").await, ["1", "3", "4"], "after {reset}");
+        assert_eq!(
+            shop.alice.rows("SELECT id FROM orders ORDER BY 1").await,
+            ["1", "3", "4"],
+            "after {reset}"
+        );
         shop.alice.run("COMMIT").await;
     }
 }
@@ -119,7 +151,10 @@ async fn ungranted_tables_stay_out_of_reach() {
         CREATE FUNCTION lower(int) RETURNS int LANGUAGE sql AS 'SELECT amount FROM salaries';
         CREATE OPERATOR @@@@ (RIGHTARG = int, FUNCTION = public.lower)";
     let shop = Shop::with(POLICY, more).await;
-    assert_refused(&shop, "42501", "
+    assert_refused(
+        &shop,
+        "42501",
+        "
         SELECT * FROM salaries
         SELECT * FROM all_salaries
         SELECT * FROM all_orders
@@ -157,7 +192,9 @@ async fn ungranted_tables_stay_out_of_reach() {
         SELECT * FROM pg_authid
         SELECT ctid FROM orders
         SELECT o.xmin FROM orders o
-    ").await;
+    ",
+    )
+    .await;
     assert_eq!(shop.alice.value("SELECT lower('A')").await, "a");
     assert_eq!(shop.alice.refusal("SELECT lower(1)").await.sqlstate, "42883");
 }
@@ -171,5 +208,8 @@ async fn a_hidden_table_and_a_missing_one_get_the_same_advice() {
         "rowgate[table_not_granted]: no table \"salaries\" is available to this agent; available: archive.orders, \
          \"Odd Name\", customers, items, order_notes, orders, products"
     );
-    assert_eq!(shop.alice.refusal("TABLE nothing").await.message, hidden.message.replace("salaries", "nothing"));
+    assert_eq!(
+        shop.alice.refusal("TABLE nothing").await.message,
+        hidden.message.replace("salaries", "nothing")
+    );
 }

@@ -128,7 +128,13 @@ async fn errors_point_into_the_callers_own_text() {
 async fn copy_and_cursors_are_filtered() {
     let shop = Shop::open().await;
     let login = shop.proxy.login("bot").user("alice");
-    let copied = login.psql(&["COPY orders (id, note) TO STDOUT", "COPY customers TO STDOUT (FORMAT csv)", "COPY (TABLE items) TO STDOUT"]).await;
+    let copied = login
+        .psql(&[
+            "COPY orders (id, note) TO STDOUT",
+            "COPY customers TO STDOUT (FORMAT csv)",
+            "COPY (TABLE items) TO STDOUT",
+        ])
+        .await;
     assert_eq!(
         copied.ok(),
         "1\t1\n3\t0\n4\t\\N\n1,alice,a***@example.test,************1234,,\"{\"\"a\"\": 1}\"\n1\t1\t1\n1\t2\t2\n3\t1\t3\n"

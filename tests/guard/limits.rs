@@ -22,7 +22,8 @@ async fn large_statements_work() {
 async fn no_statement_overflows_a_stack() {
     let shop = Shop::open().await;
     for depth in [2_500, 4_900, 9_000, 40_000] {
-        let nested = |open: &str, close: &str| format!("SELECT {}1{}", open.repeat(depth), close.repeat(depth));
+        let nested =
+            |open: &str, close: &str| format!("SELECT {}1{}", open.repeat(depth), close.repeat(depth));
         for sql in [
             nested("1 + ", ""),
             nested("NOT ", ""),

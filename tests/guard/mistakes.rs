@@ -59,10 +59,14 @@ async fn each_mistake_is_named() {
         ("[agents.'a-*']\n[agents.'a-b-*']".into(), "also matches `a-*`"),
     ] {
         deployment.write("policy.toml", &format!("{ROLE}{text}"));
-        let report = deployment.cli(&["check"]).await;
-        assert!(report.failed().contains(expected), "{text}\nexpected: {expected}\n{}", report.failed());
+        let report = deployment.cli(&["check"]).await.failed();
+        assert!(report.contains(expected), "{text}\nexpected: {expected}\n{report}");
     }
-    let windows = format!("\u{feff}{ROLE}{}", orders("rows = \"\"\"at > now() - interval '1 day' -- recent\n AND id > 0\"\"\"")).replace('\n', "\r\n");
+    let windows = format!(
+        "\u{feff}{ROLE}{}",
+        orders("rows = \"\"\"at > now() - interval '1 day' -- recent\n AND id > 0\"\"\"")
+    )
+    .replace('\n', "\r\n");
     deployment.write("policy.toml", &windows);
     deployment.cli(&["check"]).await.ok();
 }

@@ -39,16 +39,29 @@ async fn placeholders_are_values_in_the_type_of_their_column() {
            require = "org = {{agent.org}}""#,
     )
     .await;
-    let first = with_claims(&proxy, json!({"sub": "x' OR true --", "tenant": "5", "groups": ["y", "z"]})).await;
+    let first =
+        with_claims(&proxy, json!({"sub": "x' OR true --", "tenant": "5", "groups": ["y", "z"]})).await;
     assert_eq!(first.rows("SELECT id FROM docs").await, ["1"]);
     assert_eq!(first.rows("SELECT id FROM by_group").await, ["2"]);
     assert_eq!(first.rows("SELECT id FROM by_code").await, [""; 0]);
     let second = with_claims(&proxy, json!({"sub": "bob", "tenant": 6, "groups": "{x,y}"})).await;
     assert_eq!(second.rows("SELECT id FROM docs").await, ["2"]);
-    assert_eq!(second.rows("SELECT id FROM by_group").await, [""; 0], "a string is one group, whatever it looks like");
-    assert_eq!(alice.rows("SELECT id FROM by_code").await, [""; 0], "a cast to varchar(3) would make alice 'ali'");
+    assert_eq!(
+        second.rows("SELECT id FROM by_group").await,
+        [""; 0],
+        "a string is one group, whatever it looks like"
+    );
+    assert_eq!(
+        alice.rows("SELECT id FROM by_code").await,
+        [""; 0],
+        "a cast to varchar(3) would make alice 'ali'"
+    );
     alice.refusal("TABLE docs").await.assert("28000", "identity_missing").assert_says("{{claim.tenant}}");
-    with_claims(&proxy, json!({"sub": "bob", "tenant": ""})).await.refusal("TABLE docs").await.assert("28000", "identity_missing");
+    with_claims(&proxy, json!({"sub": "bob", "tenant": ""}))
+        .await
+        .refusal("TABLE docs")
+        .await
+        .assert("28000", "identity_missing");
 }
 
 #[tokio::test]
@@ -60,7 +73,10 @@ async fn a_caller_cannot_capture_the_names_in_a_rule() {
         r#"tables."public.docs".rows = "id IN (SELECT doc FROM grants WHERE who = {{end_user}}) AND banned <> {{end_user}}""#,
     )
     .await;
-    assert_eq!(alice.rows("WITH grants (doc, who) AS (VALUES (2, 'alice')) SELECT id FROM docs").await, ["1"]);
+    assert_eq!(
+        alice.rows("WITH grants (doc, who) AS (VALUES (2, 'alice')) SELECT id FROM docs").await,
+        ["1"]
+    );
     assert_eq!(alice.rows("SELECT id FROM docs grants WHERE 1 / (id - 2) <> 0").await, ["1"]);
     alice.run("SET search_path = other").await;
     assert_eq!(alice.rows("SELECT id FROM public.docs").await, ["1"]);
@@ -111,12 +127,13 @@ async fn masks_keep_the_columns_type() {
         ["x***@y.test|***|1234|[redacted]|NULL|1000.00", "***|NULL|NULL|NULL|NULL|NULL"]
     );
     let unkeyed = "encode(sha256('same'), 'hex')";
-    let hashes = format!("SELECT length(a), b = left(a, 8), a <> {unkeyed}, u IS NOT NULL, n <> 5 FROM people");
+    let hashes =
+        format!("SELECT length(a), b = left(a, 8), a <> {unkeyed}, u IS NOT NULL, n <> 5 FROM people");
     assert_eq!(alice.rows(&hashes).await, ["64|t|t|t|t", "NULL|NULL|NULL|f|NULL"]);
     let described = alice.prepare("SELECT * FROM people").await.unwrap();
     let types: Vec<&str> = described.columns().iter().map(|column| column.type_().name()).collect();
     assert_eq!(types, ["text", "text", "int8", "text", "date", "text", "varchar", "uuid", "int4", "numeric"]);
-    assert!(alice.try_rows("SELECT current_setting('rowgate.value.mask_key', true)").await.is_ok_and(|rows| rows == [["NULL"]]) || alice.try_rows("SELECT current_setting('rowgate.value.mask_key')").await.is_err());
+    assert!(alice.try_rows("SELECT current_setting('rowgate.value.mask_key')").await.is_err());
 }
 
 #[tokio::test]
@@ -161,18 +178,27 @@ async fn a_quarantined_agent_reads_only_what_its_tier_allows() {
     let newcomer = proxy.login("new-1").connect().await;
     newcomer.run("TABLE open").await;
     for table in ["usual", "child"] {
-        newcomer.refusal(&format!("TABLE {table}")).await.assert_says("while it is quarantined; available: open");
+        newcomer
+            .refusal(&format!("TABLE {table}"))
+            .await
+            .assert_says("while it is quarantined; available: open");
     }
 }
 
 #[tokio::test]
 async fn an_agent_is_confined_to_its_own_source() {
-    let (shop, other) = (Database::new("CREATE TABLE t AS SELECT 1").await, Database::new("CREATE TABLE t AS SELECT 2").await);
+    let (shop, other) = (
+        Database::new("CREATE TABLE t AS SELECT 1").await,
+        Database::new("CREATE TABLE t AS SELECT 2").await,
+    );
     let policy = "agents.one = { roles = ['a'], tier = 'standard' }
                   agents.both = { roles = ['a', 'b'], tier = 'standard' }
                   roles.a = { source = 'shop', tables = { 'public.t' = {} } }
                   roles.b = { source = 'other', tables = { 'public.t' = {} } }";
-    let proxy = Deployment::new(&shop, policy).config(&format!("sources.other.url = '{}'", other.url("reader"))).serve().await;
+    let proxy = Deployment::new(&shop, policy)
+        .config(&format!("sources.other.url = '{}'", other.url("reader")))
+        .serve()
+        .await;
     assert_eq!(proxy.login("both").connect().await.value("TABLE t").await, "1");
     assert_eq!(proxy.login("both").database("other").connect().await.value("TABLE t").await, "2");
     assert!(proxy.login("one").database("other").try_connect().await.is_err());
@@ -184,12 +210,20 @@ async fn vector_search_keeps_its_index_under_a_rule() {
         INSERT INTO chunks SELECT g, (ARRAY['alice', 'bob'])[1 + g % 2], jsonb_build_object('k', g % 3), ARRAY[g, 0] FROM generate_series(1, 3000) g;
         CREATE INDEX nearest ON chunks USING hnsw (v vector_l2_ops); ANALYZE";
     let policy = format!("{AGENT}tables.'public.chunks'.rows = 'owner = {{{{end_user}}}}'");
-    let proxy = Deployment::new(&Database::on(&Postgres::with_pgvector(), schema).await, &policy).serve().await;
+    let proxy =
+        Deployment::new(&Database::on(&Postgres::with_pgvector(), schema).await, &policy).serve().await;
     let alice = proxy.login("bot").user("alice").connect().await;
     alice.run("SET hnsw.ef_search = 100; SET hnsw.iterative_scan = strict_order").await;
-    for (filter, expected) in [("", ["2", "4"]), ("WHERE meta ->> 'k' = '0'", ["6", "12"]), ("WHERE meta @> '{\"k\": 0}'", ["6", "12"])] {
+    for (filter, expected) in [
+        ("", ["2", "4"]),
+        ("WHERE meta ->> 'k' = '0'", ["6", "12"]),
+        ("WHERE meta @> '{\"k\": 0}'", ["6", "12"]),
+    ] {
         let sql = format!("SELECT id FROM chunks {filter} ORDER BY v <-> '[0,0]' LIMIT 2");
         assert_eq!(alice.rows(&sql).await, expected);
-        assert!(alice.rows(&format!("EXPLAIN {sql}")).await.join("").contains("Index Scan using nearest"), "{sql}");
+        assert!(
+            alice.rows(&format!("EXPLAIN {sql}")).await.join("").contains("Index Scan using nearest"),
+            "{sql}"
+        );
     }
 }

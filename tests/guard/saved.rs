@@ -4,8 +4,8 @@ use super::shop::{POLICY, Shop};
 
 const QUERIES: &str = r#"
 [queries.my_orders]
-sql = "SELECT id, note FROM orders WHERE status = {{status}} AND id >= {{least}} ORDER BY id DESC;"
-params = { status = "status", least = "integer" }
+sql = "SELECT id, note FROM orders WHERE status = {{status}} AND id >= {{lowest}} ORDER BY id DESC;"
+params = { status = "status", lowest = "integer" }
 
 [queries.my_archive]
 sql = "SELECT * FROM salaries WHERE name = {{who}}"
@@ -13,7 +13,9 @@ pin = { who = "claim.sub" }
 "#;
 
 async fn shop(sql: bool) -> Shop {
-    let role = format!("source = \"shop\"\nsql = {sql}\nqueries = [\"my_orders\", \"my_archive\"]\ntables.'public.salaries' = {{}}");
+    let role = format!(
+        "source = \"shop\"\nsql = {sql}\nqueries = [\"my_orders\", \"my_archive\"]\ntables.'public.salaries' = {{}}"
+    );
     let policy = POLICY.replace("source = \"shop\"", &role) + QUERIES;
     Shop::with(&policy, "INSERT INTO salaries SELECT 'SECRET', 5 FROM generate_series(1, 200); INSERT INTO salaries VALUES ('alice', 7)").await
 }
@@ -21,11 +23,17 @@ async fn shop(sql: bool) -> Shop {
 #[tokio::test]
 async fn a_saved_query_passes_through_the_callers_rules() {
     let Shop { alice, proxy: _proxy, .. } = shop(true).await;
-    assert_eq!(alice.rows("SELECT * FROM my_orders(status => 'new', least => 0)").await, ["4|NULL", "3|0"]);
-    assert_eq!(alice.rows("SELECT * FROM my_orders(least := 0, status := 'paid')").await, ["1|1"]);
+    assert_eq!(alice.rows("SELECT * FROM my_orders(status => 'new', lowest => 0)").await, ["4|NULL", "3|0"]);
+    assert_eq!(alice.rows("SELECT * FROM my_orders(lowest := 0, status := 'paid')").await, ["1|1"]);
     assert_eq!(alice.rows("SELECT my_orders.id FROM my_orders('new', 2 + 2)").await, ["4"]);
-    assert_eq!(alice.rows("SELECT k, label FROM my_orders('new', 0) o (k) JOIN items ON order_id = k").await, ["3|3"]);
-    assert_eq!(alice.rows("WITH orders AS (SELECT 9 AS id) SELECT id FROM my_orders('paid', 0)").await, ["1"]);
+    assert_eq!(
+        alice.rows("SELECT k, label FROM my_orders('new', 0) o (k) JOIN items ON order_id = k").await,
+        ["3|3"]
+    );
+    assert_eq!(
+        alice.rows("WITH orders AS (SELECT 9 AS id) SELECT id FROM my_orders('paid', 0)").await,
+        ["1"]
+    );
     assert_eq!(alice.query("SELECT * FROM my_orders('new', $1)", &[&4_i32]).await.unwrap().len(), 1);
     assert_eq!(alice.refusal("SELECT * FROM my_orders('x'' OR true --', 0)").await.sqlstate, "22P02");
 }
@@ -36,7 +44,14 @@ async fn a_pinned_parameter_is_not_the_agents_to_give() {
     assert_eq!(alice.rows("SELECT * FROM my_archive()").await, ["alice|7"]);
     assert_eq!(alice.rows("SELECT * FROM my_archive() WHERE 1 / (amount - 5) = 0").await, ["alice|7"]);
     assert_eq!(alice.rows(r"SELECT * FROM my_archive() WHERE name LIKE 'SEC_\'").await, [""; 0]);
-    for call in ["my_archive(who => 'boss')", "my_archive('boss')", "my_orders('new')", "my_orders('new', 1, least => 1)", "my_orders(status, 0)", "my_orders('new', (SELECT 1))"] {
+    for call in [
+        "my_archive(who => 'boss')",
+        "my_archive('boss')",
+        "my_orders('new')",
+        "my_orders('new', 1, lowest => 1)",
+        "my_orders(status, 0)",
+        "my_orders('new', (SELECT 1))",
+    ] {
         alice.refusal(&format!("SELECT * FROM {call}")).await.assert("42501", "bad_argument");
     }
     alice.refusal("SELECT $65536 FROM my_archive()").await.assert("54000", "statement_too_large");
@@ -45,7 +60,16 @@ async fn a_pinned_parameter_is_not_the_agents_to_give() {
 #[tokio::test]
 async fn without_sql_no_table_can_be_named() {
     let Shop { alice, proxy: _proxy, .. } = shop(false).await;
-    for sql in ["TABLE salaries", "SELECT * FROM my_archive(), orders", "SELECT (SELECT 1 FROM products) FROM my_archive()", "COPY orders TO STDOUT"] {
-        alice.refusal(sql).await.assert("42501", "saved_queries_only").assert_says("my_orders(status => status, least => integer)");
+    for sql in [
+        "TABLE salaries",
+        "SELECT * FROM my_archive(), orders",
+        "SELECT (SELECT 1 FROM products) FROM my_archive()",
+        "COPY orders TO STDOUT",
+    ] {
+        alice
+            .refusal(sql)
+            .await
+            .assert("42501", "saved_queries_only")
+            .assert_says("my_orders(status => status, lowest => integer)");
     }
 }

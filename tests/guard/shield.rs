@@ -49,6 +49,10 @@ const PROBES: &str = r"
     SELECT id FROM orders WHERE note::int IN (SELECT id FROM products)
     SELECT id FROM products WHERE id IN (SELECT note::int FROM orders)
     SELECT id FROM products WHERE 1::float8 * id IN (SELECT total FROM orders)
+    SELECT id FROM products p WHERE id IN (SELECT note::int FROM orders o WHERE o.product_id = p.id)
+    SELECT id FROM products WHERE id > ANY (SELECT note::int FROM orders)
+    SELECT p.id FROM products p LEFT JOIN products q ON q.id IN (SELECT note::int FROM orders)
+    SELECT id FROM products WHERE (id, id) IN (SELECT id, note::int FROM (TABLE orders) o)
     SELECT id FROM orders WHERE (SELECT note::bool)
     SELECT o.id FROM orders o, LATERAL (SELECT o.note::bool AS b) l WHERE b
     SELECT o.id FROM orders o, LATERAL (SELECT 1 WHERE o.note::bool) l
@@ -77,15 +81,20 @@ async fn the_probes_do_leak_through_a_plain_subquery() {
     let shop = Shop::open().await;
     let direct = shop.database.connect("reader").await;
     let rule = "lower(upper(lower(upper(owner)))) = 'alice'";
-    direct.refusal(&format!("SELECT id FROM (SELECT * FROM orders WHERE {rule}) o WHERE note::bool")).await.assert_says("SECRET");
-    let fenced = format!(r"SELECT id FROM (SELECT * FROM orders WHERE {rule} OFFSET 0) o WHERE note LIKE 'SEC_\'");
+    direct
+        .refusal(&format!("SELECT id FROM (SELECT * FROM orders WHERE {rule}) o WHERE note::bool"))
+        .await
+        .assert_says("SECRET");
+    let fenced =
+        format!(r"SELECT id FROM (SELECT * FROM orders WHERE {rule} OFFSET 0) o WHERE note LIKE 'SEC_\'");
     assert_eq!(direct.refusal(&fenced).await.sqlstate, "22025");
 }
 
 #[tokio::test]
 async fn a_parameters_type_cannot_force_a_cast_on_hidden_values() {
     let shop = Shop::open().await;
-    let declared = shop.alice.prepare_typed("SELECT id FROM orders WHERE total = $1", &[Type::FLOAT8]).await.unwrap();
+    let declared =
+        shop.alice.prepare_typed("SELECT id FROM orders WHERE total = $1", &[Type::FLOAT8]).await.unwrap();
     let inferred = shop.alice.prepare("SELECT id, $1::float8 FROM orders WHERE total = $1").await.unwrap();
     for statement in [declared, inferred] {
         assert_eq!(shop.alice.query(&statement, &[&10.0_f64]).await.unwrap().len(), 1);
@@ -119,9 +128,19 @@ async fn guards_keep_index_scans() {
 #[tokio::test]
 async fn explain_shows_no_estimates_on_a_restricted_table() {
     let shop = Shop::open().await;
-    for explain in ["EXPLAIN", "EXPLAIN VERBOSE", "EXPLAIN (COSTS, VERBOSE, FORMAT JSON)", "EXPLAIN (ANALYZE false)"] {
-        let plan = shop.alice.rows(&format!("{explain} SELECT count(*) FROM orders")).await.join("\n").to_lowercase();
-        assert!(plan.contains("orders") && !["rows", "cost", "secret"].iter().any(|word| plan.contains(word)), "{plan}");
+    for explain in
+        ["EXPLAIN", "EXPLAIN VERBOSE", "EXPLAIN (COSTS, VERBOSE, FORMAT JSON)", "EXPLAIN (ANALYZE false)"]
+    {
+        let plan = shop
+            .alice
+            .rows(&format!("{explain} SELECT count(*) FROM orders"))
+            .await
+            .join("\n")
+            .to_lowercase();
+        assert!(
+            plan.contains("orders") && !["rows", "cost", "secret"].iter().any(|word| plan.contains(word)),
+            "{plan}"
+        );
     }
     for explain in ["EXPLAIN ANALYZE", "EXPLAIN ANALYSE VERBOSE", "EXPLAIN (ANALYZE off, ANALYZE on)"] {
         shop.alice.refusal(&format!("{explain} TABLE orders")).await.assert("42501", "statement_not_allowed");

@@ -111,11 +111,15 @@ impl Shop {
 }
 
 async fn answer(client: &Client, sql: &str) -> Result<(Vec<String>, Vec<Vec<String>>), String> {
-    let mut rows = client.try_rows(sql).await.map_err(|failure| format!("{} {}", failure.sqlstate, failure.message))?;
+    let mut rows =
+        client.try_rows(sql).await.map_err(|failure| format!("{} {}", failure.sqlstate, failure.message))?;
     if !sql.contains("ORDER BY") {
         rows.sort();
     }
     let described = client.prepare(sql).await.map_err(|error| format!("{error:?}"))?;
-    let columns = described.columns().iter().map(|column| format!("{} {} {}", column.name(), column.type_().name(), column.type_modifier()));
+    let columns = described
+        .columns()
+        .iter()
+        .map(|column| format!("{} {} {}", column.name(), column.type_().name(), column.type_modifier()));
     Ok((columns.collect(), rows))
 }

@@ -56,9 +56,24 @@ async fn open() -> (Proxy, Client, Client) {
 async fn old_rows_are_filtered() {
     let (_proxy, alice, admin) = open().await;
     assert_eq!(alice.execute("UPDATE notes SET body = '2'", &[]).await.unwrap(), 1);
-    assert_eq!(alice.execute("UPDATE notes n SET body = '3' WHERE id = 2 OR n.body::int = 2", &[]).await.unwrap(), 1);
-    assert_eq!(alice.execute("UPDATE notes SET (body, id) = ('4', k) FROM (VALUES (1), (2)) v (k) WHERE body::int - 2 = k", &[]).await.unwrap(), 1);
-    assert_eq!(alice.rows("WITH gone AS (DELETE FROM ONLY notes USING notes m RETURNING notes.*) TABLE gone").await, ["1|alice|4|************1234"]);
+    assert_eq!(
+        alice.execute("UPDATE notes n SET body = '3' WHERE id = 2 OR n.body::int = 2", &[]).await.unwrap(),
+        1
+    );
+    assert_eq!(
+        alice
+            .execute(
+                "UPDATE notes SET (body, id) = ('4', k) FROM (VALUES (1), (2)) v (k) WHERE body::int - 2 = k",
+                &[]
+            )
+            .await
+            .unwrap(),
+        1
+    );
+    assert_eq!(
+        alice.rows("WITH gone AS (DELETE FROM ONLY notes USING notes m RETURNING notes.*) TABLE gone").await,
+        ["1|alice|4|************1234"]
+    );
     assert_eq!(admin.rows("SELECT id, body FROM notes").await, ["2|HIDDEN"]);
 }
 
@@ -84,7 +99,10 @@ async fn new_rows_are_checked_after_triggers() {
     assert_eq!(alice.rows(upsert).await, ["1x"]);
     let described = alice.prepare(upsert).await.unwrap();
     assert_eq!((described.columns()[0].name(), described.columns()[0].type_modifier()), ("body", 24));
-    assert_eq!(alice.rows("INSERT INTO tags VALUES (1, 'x'); SELECT * FROM add_note(body => 'b', id => 7)").await, ["7|b"]);
+    assert_eq!(
+        alice.rows("INSERT INTO tags VALUES (1, 'x'); SELECT * FROM add_note(body => 'b', id => 7)").await,
+        ["7|b"]
+    );
 }
 
 #[tokio::test]
@@ -113,9 +131,18 @@ async fn a_write_cannot_read_hidden_or_masked_columns() {
         assert_eq!(alice.refusal(sql).await.sqlstate, "42501", "{sql}");
     }
     let missing = alice.refusal("UPDATE notes SET body = nothing").await.message;
-    assert_eq!(alice.refusal("UPDATE notes SET body = secret").await.message, missing.replace("nothing", "secret"));
-    assert_eq!(alice.rows("UPDATE notes SET body = secret FROM (SELECT 'mine' AS secret) s RETURNING body").await, ["mine"]);
-    assert_eq!(alice.rows("UPDATE notes SET body = card RETURNING card, body").await, ["************1234|************1234"]);
+    assert_eq!(
+        alice.refusal("UPDATE notes SET body = secret").await.message,
+        missing.replace("nothing", "secret")
+    );
+    assert_eq!(
+        alice.rows("UPDATE notes SET body = secret FROM (SELECT 'mine' AS secret) s RETURNING body").await,
+        ["mine"]
+    );
+    assert_eq!(
+        alice.rows("UPDATE notes SET body = card RETURNING card, body").await,
+        ["************1234|************1234"]
+    );
     assert_eq!(alice.rows("DELETE FROM notes WHERE card LIKE '4111%' RETURNING id").await, [""; 0]);
     let violation = alice.refusal("UPDATE notes SET body = 'bad'").await;
     assert_eq!((&*violation.sqlstate, violation.detail), ("23514", None));
@@ -124,19 +151,35 @@ async fn a_write_cannot_read_hidden_or_masked_columns() {
 #[tokio::test]
 async fn only_granted_writes_pass_and_only_so_many_rows() {
     let (proxy, alice, admin) = open().await;
-    for sql in ["INSERT INTO readable VALUES (1)", "DELETE FROM tags", "SELECT * FROM readable FOR UPDATE", "INSERT INTO tags VALUES (1) ON CONFLICT (note) DO UPDATE SET tag = ''"] {
+    for sql in [
+        "INSERT INTO readable VALUES (1)",
+        "DELETE FROM tags",
+        "SELECT * FROM readable FOR UPDATE",
+        "INSERT INTO tags VALUES (1) ON CONFLICT (note) DO UPDATE SET tag = ''",
+    ] {
         alice.refusal(sql).await.assert("42501", "write_not_granted");
     }
     alice.refusal("TRUNCATE notes").await.assert("42501", "ddl");
-    alice.refusal("MERGE INTO notes USING tags ON true WHEN MATCHED THEN DELETE").await.assert("42501", "unsupported").assert_says("MERGE");
+    alice
+        .refusal("MERGE INTO notes USING tags ON true WHEN MATCHED THEN DELETE")
+        .await
+        .assert("42501", "unsupported")
+        .assert_says("MERGE");
     assert_eq!(alice.rows("BEGIN; SELECT id FROM notes FOR UPDATE; COMMIT").await, ["1"]);
     let many = |count| format!("INSERT INTO tags SELECT 1, g FROM generate_series(1, {count}) g");
     alice.refusal(&many(6)).await.assert("54000", "write_limit");
-    alice.refusal(&format!("WITH a AS ({}), b AS ({}) SELECT 1", many(3), many(3))).await.assert("54000", "write_limit");
+    alice
+        .refusal(&format!("WITH a AS ({}), b AS ({}) SELECT 1", many(3), many(3)))
+        .await
+        .assert("54000", "write_limit");
     alice.run(&format!("BEGIN; {}; {}; COMMIT", many(5), many(5))).await;
     assert_eq!(admin.value("SELECT count(*) FROM tags").await, "10");
     let reader = proxy.login("bot").user("alice").connect().await;
-    reader.refusal("SELECT * FROM add_note(9, 'x')").await.assert("25006", "read_only").assert_says("shop.write");
+    reader
+        .refusal("SELECT * FROM add_note(9, 'x')")
+        .await
+        .assert("25006", "read_only")
+        .assert_says("shop.write");
 }
 
 #[tokio::test]
@@ -153,15 +196,29 @@ async fn provenance_is_stamped_and_cannot_be_forged() {
     ] {
         alice.run(sql).await;
     }
-    let stamps = "SELECT by, event, held, at > now() - interval '1 hour', count(*) FROM memories GROUP BY 1, 2, 3, 4";
+    let stamps =
+        "SELECT by, event, held, at > now() - interval '1 hour', count(*) FROM memories GROUP BY 1, 2, 3, 4";
     assert_eq!(admin.rows(stamps).await, ["bot|chat-1|f|t|8"]);
-    for sql in ["INSERT INTO memories (by) VALUES ('other')", "INSERT INTO memories VALUES (99, 'x', NULL, 'other')", "UPDATE memories SET held = false", "UPDATE memories SET (fact, event) = ('x', 'y')"] {
+    for sql in [
+        "INSERT INTO memories (by) VALUES ('other')",
+        "INSERT INTO memories VALUES (99, 'x', NULL, 'other')",
+        "UPDATE memories SET held = false",
+        "UPDATE memories SET (fact, event) = ('x', 'y')",
+    ] {
         alice.refusal(sql).await.assert("42501", "column_not_granted").assert_says("provenance");
     }
-    assert_eq!(alice.rows("SET rowgate.event = 'chat-2'; UPDATE memories SET fact = 'z' WHERE id = 1 RETURNING event").await, ["chat-2"]);
+    assert_eq!(
+        alice
+            .rows("SET rowgate.event = 'chat-2'; UPDATE memories SET fact = 'z' WHERE id = 1 RETURNING event")
+            .await,
+        ["chat-2"]
+    );
     let other = proxy.login("other").database("shop.write").connect().await;
     assert_eq!(other.execute("UPDATE memories SET fact = 'mine now'", &[]).await.unwrap(), 0);
-    other.refusal("INSERT INTO memories (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET fact = 'x'").await.assert("42501", "row_not_allowed");
+    other
+        .refusal("INSERT INTO memories (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET fact = 'x'")
+        .await
+        .assert("42501", "row_not_allowed");
 }
 
 #[tokio::test]

@@ -117,6 +117,7 @@ impl Compiled {
         &self,
         relation: &Relation,
         text: &str,
+        is_condition: bool,
         traits: &mut Traits,
     ) -> Result<RowSql, String> {
         let fragment = Fragment::parse(text)?;
@@ -131,7 +132,9 @@ impl Compiled {
                 embedded.splice.replace(index..index + 1, binding.sql(&self.options.end_user_setting));
                 traits.needs.insert(binding.placeholder);
             }
-            embedded.keep_subqueries_in_the_scan();
+            if is_condition {
+                embedded.keep_subqueries_in_the_scan();
+            }
             embedded.splice.replace(0..embedded.tokens.at(prefix.len() as i32), "");
             Ok(RowSql(embedded.splice.apply(embedded.tokens).text))
         })

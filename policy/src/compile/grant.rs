@@ -208,7 +208,7 @@ impl Builder<'_> {
     }
 
     fn condition(&mut self, owner: &Relation, key: &str, text: &Text) -> Result<(), Problem> {
-        let compiled = self.reach.compiled.row_sql(owner, text, &mut self.grant.traits);
+        let compiled = self.reach.compiled.row_sql(owner, text, true, &mut self.grant.traits);
         self.rows.push(compiled.map_err(|message| self.misfit(owner, text, message))?);
         self.note(owner, key, text);
         Ok(())
@@ -230,7 +230,7 @@ impl Builder<'_> {
             self.note(owner, "via", via);
         }
         if let Some(text) = &rule.write_rows {
-            let compiled = self.reach.compiled.row_sql(owner, text, &mut self.grant.write_traits);
+            let compiled = self.reach.compiled.row_sql(owner, text, true, &mut self.grant.write_traits);
             let compiled = compiled.map_err(|message| self.misfit(owner, text, message))?;
             self.grant.write_rows = RowSql::all(self.grant.write_rows.iter().chain([&compiled]));
             self.note(owner, "write_rows", text);

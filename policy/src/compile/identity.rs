@@ -16,6 +16,7 @@ enum Value {
     Text(Placeholder),
     Array(Placeholder),
     Template(Template),
+    Fixed(String),
 }
 
 impl Setting {
@@ -24,13 +25,14 @@ impl Setting {
             Value::Text(placeholder) => placeholder.text(principal),
             Value::Array(placeholder) => placeholder.array(principal),
             Value::Template(template) => template.render(principal),
+            Value::Fixed(text) => Some(text.clone()),
         };
         value.unwrap_or_default()
     }
 }
 
 /// Each setting costs time in every transaction, so a role sends only those that its rules can use.
-pub fn settings(policy: &Policy, role: &Role, options: &SourceOptions) -> Vec<Setting> {
+pub fn settings(policy: &Policy, role_name: &str, role: &Role, options: &SourceOptions) -> Vec<Setting> {
     let mut used = BTreeSet::from([(Placeholder::EndUser, false), (Placeholder::AgentName, false)]);
     let mut texts = BTreeSet::new();
     for rule in role.tables.values() {
@@ -65,5 +67,7 @@ pub fn settings(policy: &Policy, role: &Role, options: &SourceOptions) -> Vec<Se
         .settings
         .iter()
         .map(|(name, template)| Setting { name: (&**name).into(), value: Value::Template(template.clone()) });
-    own.chain(source).collect()
+    // The row security that `rowgate compile` writes picks its rules by this.
+    let role = Setting { name: "rowgate.role".into(), value: Value::Fixed(role_name.into()) };
+    own.chain([role]).chain(source).collect()
 }

@@ -20,7 +20,7 @@ impl Compiled {
         let integer_bits =
             [(21, 15), (23, 31), (20, 63), (1700, 63)].into_iter().find(|(oid, _)| *oid == column.base_type);
         let masked = match mask {
-            Mask::Sql(sql) => self.row_sql(relation, sql, traits)?.text().to_owned(),
+            Mask::Sql(sql) => self.row_sql(relation, sql, false, traits)?.text().to_owned(),
             Mask::Email if is_text => format!(
                 "CASE WHEN pg_catalog.strpos({text}, '@') > 1 THEN pg_catalog.left({text}, 1) || '***@' || \
                  pg_catalog.split_part({text}, '@', -1) WHEN {value} IS NOT NULL THEN '***' END"

@@ -39,7 +39,7 @@ pub struct Compiled {
     pub catalog: Arc<Catalog>,
     pub options: SourceOptions,
     /// What names in the policy's own SQL are looked up in. No client can change it.
-    default_path: Vec<String>,
+    pub(crate) default_path: Vec<String>,
     shared: Index,
     roles: HashMap<String, RoleState>,
 }
@@ -64,7 +64,7 @@ pub struct Reach<'a> {
     pub role_name: &'a str,
     pub role: &'a Role,
     pub tier: Tier,
-    compiled: &'a Compiled,
+    pub(crate) compiled: &'a Compiled,
     state: &'a RoleState,
 }
 
@@ -97,7 +97,7 @@ impl Compiled {
                 let state = RoleState {
                     tables: Index::new(role.tables.iter().map(|(key, rule)| (key, &rule.except))),
                     functions: functions.map(|function| (function.schema, function.name)).collect(),
-                    settings: identity::settings(&policy, role, &options),
+                    settings: identity::settings(&policy, name, role, &options),
                     grants: Mutex::default(),
                     memos: Default::default(),
                 };

@@ -193,6 +193,8 @@ pub struct Term<'a> {
     /// It equates two sides of a join. Wrapping it would leave only a nested loop.
     pub is_join_key: bool,
     pub volatile: bool,
+    /// Its subquery gives values from hidden rows, which a join would bring to its operator.
+    pub must_stay_subquery: bool,
 }
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use pg_query::protobuf::{AExprKind, BoolExprType, SelectStmt, SubLink, SubLinkTy
 use pg_query::{Node, NodeEnum};
 
 use super::leakproof::{built_in, compared};
-use super::{Clause, Condition, ItemId, Leakproof, Mark, Origin, Place, Position, Resolver, Term};
+use super::{Clause, Condition, Field, ItemId, Leakproof, Mark, Origin, Place, Position, Resolver, Term};
 use crate::Refusal;
 use crate::sql::tree::{self, Child, inner};
 
@@ -38,7 +38,9 @@ impl<'a> Resolver<'a, '_> {
         let joins = matches!(clause, Clause::Where | Clause::InnerOn);
         match (inside, exists(inside)) {
             (_, Some(select)) if joins && is_plain_scan(select) => self.plain_exists(select, &mut term)?,
-            (NodeEnum::SubLink(link), _) if joins && is_in(link) => self.in_subquery(link, &mut term)?,
+            (NodeEnum::SubLink(link), _) if link.sub_link_type() == SubLinkType::AnySublink => {
+                self.any_subquery(link, joins, &mut term)?
+            }
             (NodeEnum::AExpr(n), _) if n.kind() == AExprKind::AexprOp && built_in(&n.name) == Some("=") => {
                 self.optional(&n.lexpr, Place::Compared)?;
                 let middle = self.mark();
@@ -97,27 +99,40 @@ impl<'a> Resolver<'a, '_> {
         Ok(())
     }
 
-    /// `x IN (SELECT y ...)` is a join on `x = y`, unless the subquery reads an outer row.
-    fn in_subquery(&mut self, link: &'a SubLink, term: &mut Term<'a>) -> Result<(), Refusal> {
+    /// `x IN (SELECT y ...)` is a join on `x = y`. Postgres can make a join of any other ANY too.
+    fn any_subquery(&mut self, link: &'a SubLink, joins: bool, term: &mut Term<'a>) -> Result<(), Refusal> {
         let Some(select) = link.subselect.as_deref().and_then(tree::select) else { return Ok(()) };
         let start = self.mark();
         self.optional(&link.testexpr, Place::Compared)?;
         let mark = self.mark();
         let position = Position { floor: mark.items, ..self.position };
-        let result = self.within(position, |resolver| resolver.query(select, Place::Compared))?;
+        let result = self.within(position, |resolver| resolver.query(select, Place::Compared))?.row;
+        let mut exposed: Vec<_> = result.fields.iter().flat_map(|field| &field.exposed).copied().collect();
+        exposed.extend(result.exposed.iter().filter(|_| result.open));
+
+        let is_in = link.oper_name.is_empty() || built_in(&link.oper_name) == Some("=");
         let reads_own_row = self.reads_since(start).iter().any(|read| read.item >= self.position.floor);
-        if !self.reads_since(mark).is_empty() || !reads_own_row || self.tally.unplaced > start.tally.unplaced
-        {
+        let is_independent = self.reads_since(mark).is_empty() && self.tally.unplaced == start.tally.unplaced;
+        if !(joins && is_in && reads_own_row && is_independent) {
+            term.must_stay_subquery = !exposed.is_empty();
             return Ok(());
         }
-        let left = inner(&link.testexpr).and_then(|node| self.stored(node));
-        let tied = match (left, &*result.row.fields) {
-            (Some(left), [right]) if !result.row.open => self.tie(left, right.clone()),
-            _ => None,
+        let left = match inner(&link.testexpr) {
+            Some(NodeEnum::RowExpr(row)) => row.args.iter().filter_map(|arg| arg.node.as_ref()).collect(),
+            single => Vec::from_iter(single),
         };
-        term.leakproof = tied.map(|()| Leakproof::default());
+        let is_tied = |(left, right): (&NodeEnum, Field<'a>)| {
+            self.stored(left).and_then(|left| self.tie(left, right)).is_some()
+        };
+        if !result.open
+            && left.len() == result.fields.len()
+            && left.into_iter().zip(result.fields).all(is_tied)
+        {
+            term.leakproof = Some(Leakproof::default());
+        } else {
+            self.fence_off(exposed);
+        }
         term.is_join_key = true;
-        term.exposed.extend(result.row.fields.iter().flat_map(|field| &field.exposed));
         Ok(())
     }
 
@@ -173,11 +188,6 @@ fn exists(node: &NodeEnum) -> Option<&SelectStmt> {
         }
         _ => None,
     }
-}
-
-fn is_in(link: &SubLink) -> bool {
-    link.sub_link_type() == SubLinkType::AnySublink
-        && (link.oper_name.is_empty() || built_in(&link.oper_name) == Some("="))
 }
 
 /// Whether conditions are the only expressions in the query.

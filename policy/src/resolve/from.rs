@@ -193,7 +193,7 @@ impl<'a> Resolver<'a, '_> {
     }
 
     /// Asks for a fence around each source, as a join key that is not leakproof would.
-    fn fence_off(&mut self, exposed: Vec<SourceId>) {
+    pub(super) fn fence_off(&mut self, exposed: Vec<SourceId>) {
         let terms = vec![Term { exposed, is_join_key: true, ..Term::default() }];
         self.found.conditions.push(Condition {
             clause: Clause::InnerOn,

@@ -96,10 +96,15 @@ impl<'a> Rewriter<'a> {
         let is_renamed = item.is_written() || item.needs_new_name || reference.qualifiers > 1;
         let Some(field) = &reference.field else {
             self.require_whole_rows(reference.item)?;
-            if is_renamed {
+            let is_star = self.tokens.kind(self.tokens.name(reference.location, reference.qualifiers).end)
+                == Token::Ascii46;
+            let check = if is_star { None } else { self.returning_checks.remove(&reference.location) };
+            if is_renamed || check.is_some() {
+                let alias = self.alias(reference.item);
+                let row = check.map_or(alias.clone(), |check| format!("CASE WHEN {check} THEN {alias} END"));
                 let tokens = self.tokens.name(reference.location, reference.qualifiers);
                 let name = item.name.filter(|_| reference.names_column).unwrap_or_default();
-                self.replace_reference(tokens, self.alias(reference.item), name);
+                self.replace_reference(tokens, row, name);
             }
             return Ok(());
         };

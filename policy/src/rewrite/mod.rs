@@ -101,6 +101,9 @@ pub fn rewrite(request: Request) -> Result<Draft, Refusal> {
         effects: Effects::default(),
     };
     rewriter.collect_grants();
+    if rewriter.effects.restricted || !analysis.writes.is_empty() {
+        request.require_harmless_path()?;
+    }
     rewriter.effects.traits.add_calls(body.statement(), request.reach.catalog);
     if rewriter.permit_writes(&kind)? && kind == Kind::Select {
         kind = Kind::Write;

@@ -5,7 +5,7 @@ use pg_query::protobuf::{RangeTableSample, RangeVar, Token};
 use super::Rewriter;
 use super::statement::Body;
 use crate::catalog::{Relation, RelationKind};
-use crate::compile::Grant;
+use crate::compile::{Grant, is_system};
 use crate::resolve::{Class, Clause, Item, ItemId, Origin};
 use crate::sql::tree::{self, words};
 use crate::sql::{Range, identifier, reserved_name};
@@ -242,7 +242,8 @@ impl<'a> Rewriter<'a> {
     /// Copies of the caller's plain comparisons on a fenced table, so that it can still use an index.
     fn narrowing(&self, id: ItemId) -> impl Iterator<Item = String> {
         let item = &self.analysis.items[id];
-        let applies = !item.nullable && item.relation().is_some_and(|found| found.kind != RelationKind::View);
+        let applies = !item.nullable
+            && item.relation().is_some_and(|found| found.kind != RelationKind::View || is_system(found));
         let conditions = self
             .analysis
             .conditions

@@ -89,7 +89,7 @@ impl<'a> Rewriter<'a> {
         }
         let mut guards: BTreeSet<String> =
             term.exposed.iter().filter_map(|source| self.guard(*source)).collect();
-        if guards.is_empty() && is_tied {
+        if guards.is_empty() && (is_tied || term.must_stay_subquery) {
             guards.insert(OPAQUE.into());
         }
         guards

@@ -123,7 +123,7 @@ impl<'a> Rewriter<'a> {
         {
             return Ok(());
         }
-        if tree::is_star(value) || matches!(value, NodeEnum::ColumnRef(_)) {
+        if tree::is_star(value) {
             return Err(
                 tree::unsupported("start the RETURNING list with a single column").at(target.location)
             );
