@@ -3,18 +3,16 @@
 //! Every relation, function, type and column is qualified, so that neither a CTE, an outer query nor a
 //! search path can give it another meaning.
 
-use std::collections::BTreeSet;
-
 use pg_query::NodeEnum;
 use pg_query::protobuf::{AExprKind, RangeVar, SubLinkType};
 
-use super::{Compiled, stability};
+use super::{Compiled, Traits, stability};
 use crate::catalog::{Column, FIRST_USER_OID, Relation};
-use crate::resolve::{self, Analysis, ItemId, Table, TableColumn, built_in, compared};
+use crate::resolve::{self, Analysis, ItemId, Table, TableColumn};
 use crate::source::Fragment;
-use crate::sql::tree::{self, Child, inner, words};
+use crate::sql::tree::{Child, inner, words};
 use crate::sql::{self, Splice, Tokens, identifier};
-use crate::{Code, Placeholder, Refusal, allow};
+use crate::{Code, Placeholder, Refusal};
 
 /// Stands for the row's alias. No SQL can hold it.
 const ROW: char = '\0';
@@ -44,62 +42,6 @@ impl RowSql {
     pub fn all<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         let parts: Vec<&str> = parts.into_iter().map(Self::text).collect();
         (!parts.is_empty()).then(|| Self(parts.join(" AND ")))
-    }
-}
-
-/// What running some SQL involves.
-#[derive(Clone, Debug, Default)]
-pub struct Traits {
-    /// The parts of the identity that must be there.
-    pub needs: BTreeSet<Placeholder>,
-    pub reads_clock: bool,
-    /// It runs a function that is neither Postgres's nor an extension's.
-    pub runs_foreign_code: bool,
-}
-
-impl Traits {
-    pub fn add(&mut self, other: &Self) {
-        self.needs.extend(other.needs.iter().cloned());
-        self.reads_clock |= other.reads_clock;
-        self.runs_foreign_code |= other.runs_foreign_code;
-    }
-
-    /// Notes what the calls in a statement involve.
-    pub(crate) fn add_calls(&mut self, statement: &NodeEnum, catalog: &crate::catalog::Catalog) {
-        for node in Child::Node(statement).descendants(true).filter_map(Child::node) {
-            match node {
-                NodeEnum::FuncCall(call) => {
-                    let name = words(&call.funcname).pop().unwrap_or_default();
-                    self.reads_clock |= allow::reads_clock(name);
-                    self.runs_foreign_code |= catalog
-                        .functions_named(name)
-                        .any(|found| !found.is_built_in() && found.extension.is_none());
-                }
-                NodeEnum::SqlvalueFunction(value) => {
-                    self.reads_clock |=
-                        ["TIME", "DATE"].iter().any(|word| value.op().as_str_name().contains(word))
-                }
-                node => self.reads_clock |= tree::string(node).is_some_and(stability::names_the_present),
-            }
-        }
-    }
-}
-
-/// A placeholder, and the type that it takes in one place.
-#[derive(Clone, Debug)]
-pub struct Binding {
-    pub placeholder: Placeholder,
-    pub type_sql: String,
-}
-
-impl Binding {
-    /// A subquery, so that Postgres reads the setting once, and never builds one user's value into a plan.
-    pub fn sql(&self, end_user_setting: &str) -> String {
-        let (type_sql, is_array) = (&self.type_sql, self.type_sql.ends_with(']'));
-        let setting = sql::literal(&self.placeholder.setting(is_array, end_user_setting));
-        let value = format!("(SELECT NULLIF(pg_catalog.current_setting({setting}, true), '')::{type_sql})");
-        // ANY would take a bare subquery for a set of rows.
-        if is_array { format!("{value}::{type_sql}") } else { value }
     }
 }
 
@@ -309,98 +251,5 @@ impl<'a> Embedded<'a> {
             .field
             .as_ref()?
             .column
-    }
-
-    /// The location and binding of each hole that `meaning` knows.
-    pub fn bindings(
-        &self,
-        fragment: &Fragment,
-        meaning: impl Fn(&str) -> Option<Placeholder>,
-    ) -> Result<Vec<(i32, Binding)>, String> {
-        let nodes: Vec<&NodeEnum> =
-            Child::Node(self.statement).descendants(true).filter_map(Child::node).collect();
-        let mut bindings = Vec::new();
-        for node in &nodes {
-            let NodeEnum::ParamRef(parameter) = node else { continue };
-            let Some(hole) = fragment.holes.get((parameter.number - 1) as usize) else { continue };
-            let Some(placeholder) = meaning(&hole.name) else { continue };
-            let fallback =
-                if placeholder == Placeholder::Claims { "pg_catalog.jsonb" } else { "pg_catalog.text" };
-            let type_sql =
-                nodes.iter().find_map(|parent| self.type_from(parent, node)).unwrap_or(fallback.into());
-            if type_sql.ends_with(']') && !hole.may_be_list {
-                return Err(format!("to use a list here, cast it: {{{{{}}}}}::{type_sql}", hole.name));
-            }
-            bindings.push((parameter.location, Binding { placeholder, type_sql }));
-        }
-        Ok(bindings)
-    }
-
-    /// The type that `parent` gives a placeholder directly inside it.
-    fn type_from(&self, parent: &NodeEnum, parameter: &NodeEnum) -> Option<String> {
-        let is_it = |node: &NodeEnum| std::ptr::eq(node, parameter);
-        let text_array = || "pg_catalog.text[]".to_owned();
-        match parent {
-            NodeEnum::TypeCast(cast) if is_it(inner(&cast.arg)?) => {
-                (!cast.type_name.as_ref()?.array_bounds.is_empty()).then(text_array)
-            }
-            NodeEnum::FuncCall(call) if built_in(&call.funcname) == Some("unnest") => {
-                is_it(call.args.first()?.node.as_ref()?).then(text_array)
-            }
-            NodeEnum::ResTarget(target) if is_it(inner(&target.val)?) => {
-                Some(self.written()?.column(&target.name)?.base_type_sql.clone())
-            }
-            NodeEnum::InsertStmt(insert) => {
-                let rows = &tree::select(insert.select_stmt.as_ref()?)?.values_lists;
-                let position = rows.iter().find_map(|row| {
-                    tree::list(row).iter().position(|value| value.node.as_ref().is_some_and(is_it))
-                })?;
-                Some(
-                    self.written()?
-                        .column(&tree::targets(&insert.cols).nth(position)?.name)?
-                        .base_type_sql
-                        .clone(),
-                )
-            }
-            NodeEnum::AExpr(operation) => {
-                let pairs = compared(operation)
-                    .or_else(|| Some(vec![(inner(&operation.lexpr)?, inner(&operation.rexpr)?)]))?;
-                let (left, right) = pairs.into_iter().find(|(left, right)| is_it(left) || is_it(right))?;
-                let other = self.type_of(if is_it(left) { right } else { left });
-                match (operation.kind(), built_in(&operation.name)?) {
-                    (AExprKind::AexprOpAny | AExprKind::AexprOpAll, _) if is_it(right) => {
-                        Some(other.map_or_else(text_array, |element| element + "[]"))
-                    }
-                    (AExprKind::AexprOpAny | AExprKind::AexprOpAll, _) => {
-                        Some(other?.strip_suffix("[]")?.into())
-                    }
-                    (_, "?|" | "?&") => Some(text_array()),
-                    (_, "&&" | "@>" | "<@" | "&" | "|") => other,
-                    _ => other.filter(|_| compared(operation).is_some()),
-                }
-            }
-            NodeEnum::SubLink(link) if is_it(inner(&link.testexpr)?) => self.type_of(inner(
-                &tree::targets(&tree::select(link.subselect.as_ref()?)?.target_list).next()?.val,
-            )?),
-            _ => None,
-        }
-    }
-
-    fn written(&self) -> Option<&'a Relation> {
-        self.analysis.items[self.analysis.writes.first()?.target].relation()
-    }
-
-    fn type_of(&self, node: &NodeEnum) -> Option<String> {
-        use pg_query::protobuf::a_const::Val;
-        match (node, tree::constant(node)) {
-            (_, Some(Val::Ival(_) | Val::Fval(_))) => Some("pg_catalog.numeric".into()),
-            (_, Some(Val::Boolval(_))) => Some("pg_catalog.bool".into()),
-            (NodeEnum::TypeCast(cast), _) => {
-                let name = cast.type_name.as_ref()?;
-                let parts: Vec<String> = words(&name.names).into_iter().map(sql::quoted).collect();
-                Some(parts.join(".") + if name.array_bounds.is_empty() { "" } else { "[]" })
-            }
-            _ => self.column_of(node).map(|column| column.base_type_sql.clone()),
-        }
     }
 }

@@ -6,19 +6,24 @@ mod grant;
 mod identity;
 mod index;
 mod mask;
+mod other_names;
 mod problems;
 mod saved;
 mod stability;
+mod traits;
+mod typing;
 mod via;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
 
-pub use embed::{Binding, RowSql, Traits};
+pub use embed::RowSql;
 pub use grant::{AppliedRule, Grant, GrantedColumn, Stamp};
 pub use saved::{Query, QueryPart};
 pub(crate) use stability::names_the_present;
+pub use traits::Traits;
+pub use typing::Binding;
 
 use crate::catalog::{Catalog, Oid, Relation};
 use crate::source::{Provenance, Role, SavedQuery, TableName};

@@ -1,24 +1,21 @@
-//! FROM clauses: tables, subqueries, functions and joins.
+//! FROM clauses: tables, CTEs and subqueries.
 
-use std::borrow::Cow;
-
-use pg_query::protobuf::{Alias, JoinExpr, JoinType, RangeFunction, RangeTableSample, RangeVar};
+use pg_query::protobuf::{Alias, RangeTableSample, RangeVar};
 use pg_query::{Node, NodeEnum};
 
-use super::leakproof::built_in;
 use super::scope::{Entry, Level};
 use super::{
-    Class, Clause, Condition, Field, Item, ItemId, Leakproof, Origin, Place, Resolver, Row, Source, SourceId,
-    Table, Term, column_name,
+    Class, Clause, Condition, Field, Item, ItemId, Origin, Place, Resolver, Row, Source, SourceId, Table,
+    Term,
 };
 use crate::Refusal;
 use crate::sql::RESERVED;
 use crate::sql::tree::{self, Child, alias_name, inner, words};
 
 impl<'a> Resolver<'a, '_> {
-    pub(super) fn from_clause(&mut self, list: &'a [Node]) -> Result<(), Refusal> {
+    pub(super) fn list_in_from(&mut self, list: &'a [Node]) -> Result<(), Refusal> {
         for node in list.iter().filter_map(|node| node.node.as_ref()) {
-            let entries = self.from_item(node)?;
+            let entries = self.item_in_from(node)?;
             self.extend_level(entries);
         }
         // `a.t` and `b.t` may share a FROM clause, but two subqueries may not share a name.
@@ -40,7 +37,7 @@ impl<'a> Resolver<'a, '_> {
     }
 
     /// Walks with only `entries` in reach at this level.
-    fn seeing<T>(
+    pub(super) fn seeing<T>(
         &mut self,
         entries: Level<'a>,
         walk: impl FnOnce(&mut Self) -> Result<T, Refusal>,
@@ -53,7 +50,7 @@ impl<'a> Resolver<'a, '_> {
         Ok((outcome, entries))
     }
 
-    fn from_item(&mut self, node: &'a NodeEnum) -> Result<Level<'a>, Refusal> {
+    pub(super) fn item_in_from(&mut self, node: &'a NodeEnum) -> Result<Level<'a>, Refusal> {
         let item = match node {
             NodeEnum::JoinExpr(join) => return self.within(self.position, |resolver| resolver.join(join)),
             NodeEnum::RangeVar(range) => self.relation(range, None)?,
@@ -166,7 +163,7 @@ impl<'a> Resolver<'a, '_> {
     }
 
     /// Adds an item whose hidden rows, if any, are those of the queries inside it.
-    fn derived(
+    pub(super) fn derived(
         &mut self,
         alias: Option<&'a Alias>,
         name: Option<&'a str>,
@@ -219,182 +216,6 @@ impl<'a> Resolver<'a, '_> {
         }
         let name = alias.map(|alias| &*alias.aliasname).or(name);
         self.found.items.add(Item { name, origin, row, fixed_width, nullable: false, needs_new_name: false })
-    }
-
-    fn function(&mut self, function: &'a RangeFunction) -> Result<ItemId, Refusal> {
-        let mark = self.mark();
-        let calls: Vec<&NodeEnum> =
-            function.functions.iter().filter_map(|pair| tree::list(pair).first()?.node.as_ref()).collect();
-        let place = if function.alias.is_none() { Place::From } else { Place::Other };
-        calls.iter().try_for_each(|call| self.expression(Child::Node(call), place))?;
-
-        let name = calls.first().and_then(|call| match column_name(call) {
-            Cow::Borrowed(name) => Some(name),
-            Cow::Owned(_) => None,
-        });
-        let mut row = Row { open: true, ..Row::default() };
-        if let [NodeEnum::FuncCall(call)] = &*calls
-            && let Some(class) = self.series_class(call)
-        {
-            let name = alias_name(&function.alias).or(name).unwrap_or_default();
-            let ordinality = function.ordinality.then_some(("ordinality", Class::Integer));
-            let fields = [(name, class)].into_iter().chain(ordinality);
-            let fields = fields.map(|(name, class)| Field {
-                name: name.into(),
-                class: Some(class),
-                ..Field::default()
-            });
-            row = Row { fields: fields.collect(), ..Row::default() };
-        }
-        // Postgres can put the body of a user's SQL function in its place, and conditions then reach its arguments.
-        let is_inlinable = |call: &&NodeEnum| match call {
-            NodeEnum::FuncCall(call) => {
-                let name = words(&call.funcname).pop().unwrap_or_default();
-                self.catalog
-                    .functions_named(name)
-                    .any(|found| found.returns_set && !found.native && !found.is_built_in())
-            }
-            _ => false,
-        };
-        if calls.iter().any(is_inlinable) {
-            self.fence_off(self.exposed_since(mark, self.position.floor));
-        }
-        Ok(self.derived(function.alias.as_ref(), name, Origin::Other, row, false))
-    }
-
-    /// The class of a list of keys made by `generate_series` or `unnest`, so that joining on it keeps an index.
-    fn series_class(&self, call: &pg_query::protobuf::FuncCall) -> Option<Class> {
-        let is_steady = |node: &Node| {
-            let mut parameters = Vec::new();
-            let steady =
-                node.node.as_ref().is_some_and(|node| self.is_steady(node, Class::Constant, &mut parameters));
-            steady && (parameters.is_empty() || matches!(node.node, Some(NodeEnum::TypeCast(_))))
-        };
-        let is_series = match built_in(&call.funcname)? {
-            "generate_series" => true,
-            "unnest" => call.args.len() == 1,
-            _ => false,
-        };
-        (is_series && call.args.iter().all(is_steady)).then_some(Class::Constant)
-    }
-
-    fn table_function(
-        &mut self,
-        node: &'a NodeEnum,
-        alias: &'a Option<Alias>,
-        name: &'static str,
-    ) -> Result<ItemId, Refusal> {
-        self.expression(Child::Node(node), Place::Other)?;
-        Ok(self.derived(
-            alias.as_ref(),
-            Some(name),
-            Origin::Other,
-            Row { open: true, ..Row::default() },
-            false,
-        ))
-    }
-
-    fn join(&mut self, join: &'a JoinExpr) -> Result<Level<'a>, Refusal> {
-        let Some((left, right)) = inner(&join.larg).zip(inner(&join.rarg)) else { return Ok(Vec::new()) };
-        let left = self.from_item(left)?;
-        let lateral = self.level().iter().chain(&left).cloned().collect();
-        let (right, _) = self.seeing(lateral, |resolver| resolver.from_item(right))?;
-        let nulled = match join.jointype() {
-            JoinType::JoinInner => [false, false],
-            JoinType::JoinLeft => [false, true],
-            JoinType::JoinRight => [true, false],
-            _ => [true, true],
-        };
-        for (side, nulled) in [&left, &right].into_iter().zip(nulled) {
-            side.iter().filter_map(Entry::item).for_each(|item| self.found.items[item].nullable |= nulled);
-        }
-
-        let clause = if nulled == [false, false] { Clause::InnerOn } else { Clause::OuterOn };
-        let merged = (join.is_natural || !join.using_clause.is_empty() || join.alias.is_some())
-            .then(|| self.merge(join, clause, &left, &right));
-        let both = left.into_iter().chain(right).collect();
-        let ((), both) = self.seeing(both, |resolver| resolver.condition(clause, &join.quals))?;
-        let Some(row) = merged else { return Ok(both) };
-
-        let items = both.iter().filter_map(Entry::item);
-        if join.alias.is_some() {
-            items.for_each(|item| self.found.items[item].fixed_width = true);
-            return Ok(vec![Entry::Item(self.add_item(join.alias.as_ref(), None, Origin::Other, row))]);
-        }
-        let mut entries: Level = items.map(Entry::Qualified).collect();
-        if let Some(alias) = &join.join_using_alias {
-            let keys = Row {
-                fields: row.fields.iter().take(join.using_clause.len()).cloned().collect(),
-                ..Row::default()
-            };
-            entries.push(Entry::Qualified(self.add_item(Some(alias), None, Origin::Other, keys)));
-        }
-        entries.push(Entry::Join(row));
-        Ok(entries)
-    }
-
-    /// A join's own columns: those that it equates, then the rest of each side.
-    fn merge(
-        &mut self,
-        join: &'a JoinExpr,
-        clause: Clause,
-        left: &[Entry<'a>],
-        right: &[Entry<'a>],
-    ) -> Row<'a> {
-        let [mut left, mut right] = [left, right].map(|side| {
-            side.iter().filter_map(|entry| self.columns_of(entry)).fold(Row::default(), |mut all, row| {
-                all.fields.extend(row.fields.iter().cloned());
-                all.exposed.extend(&row.exposed);
-                Row { open: all.open || row.open, ..all }
-            })
-        });
-        let open = left.open || right.open;
-        let exposed: Vec<SourceId> = left.exposed.iter().chain(&right.exposed).copied().collect();
-        let keys: Vec<Cow<'a, str>> = match join.is_natural {
-            true => left
-                .fields
-                .iter()
-                .map(|field| field.name.clone())
-                .filter(|name| right.fields.iter().any(|field| field.name == *name))
-                .collect(),
-            false => words(&join.using_clause).into_iter().map(Cow::Borrowed).collect(),
-        };
-        let mut terms = Vec::new();
-        if join.is_natural && open {
-            terms.push(Term { exposed: exposed.clone(), is_join_key: true, ..Term::default() });
-        }
-        let mut fields = Vec::new();
-        for name in keys {
-            let [first, second] = [&mut left, &mut right].map(|side| {
-                match side.fields.iter().position(|field| field.name == name) {
-                    Some(index) => side.fields.remove(index),
-                    None => Field {
-                        name: name.clone(),
-                        computed: true,
-                        exposed: side.exposed.clone(),
-                        ..Field::default()
-                    },
-                }
-            });
-            let bases = [&first, &second].into_iter().filter_map(|field| field.base.clone()).collect();
-            let exposed: Vec<SourceId> = first.exposed.iter().chain(&second.exposed).copied().collect();
-            let leakproof = self.tie(first.clone(), second.clone()).map(|()| Leakproof::default());
-            let class = first.class.filter(|_| first.class == second.class);
-            let (computed, unplaced) =
-                (leakproof.is_none() || class.is_none(), first.unplaced || second.unplaced);
-            terms.push(Term {
-                leakproof,
-                exposed: exposed.clone(),
-                bases,
-                is_join_key: true,
-                ..Term::default()
-            });
-            let kept = if join.jointype() == JoinType::JoinRight { second } else { first };
-            fields.push(Field { class, computed, unplaced, merged: true, exposed, ..kept });
-        }
-        self.found.conditions.push(Condition { clause, node: None, terms, level: Vec::new() });
-        fields.extend(left.fields.into_iter().chain(right.fields));
-        Row { fields, open, exposed }
     }
 }
 

@@ -8,9 +8,13 @@ mod column_name;
 mod condition;
 mod expression;
 mod from;
+mod function;
+mod join;
+mod keys;
 mod leakproof;
 mod query;
 mod scope;
+mod targets;
 mod with;
 mod write;
 

@@ -54,7 +54,7 @@ impl<'a> Resolver<'a, '_> {
                 if may_recurse && let (Some(left), Some(right)) = (&select.larg, &select.rarg) =>
             {
                 self.scoped(Child::Select(select), |resolver| {
-                    let mut output = resolver.set_operation(select, left, right, Some(&settle))?;
+                    let mut output = resolver.set_operation(select, left, right, settle)?;
                     resolver.limit(select, &mut output).map(|()| output)
                 })?
             }

@@ -90,7 +90,7 @@ impl<'a> Resolver<'a, '_> {
     ) -> Result<(), Refusal> {
         // FROM cannot use the target, but a hidden column's name there must still get the usual answer.
         self.extend_level(vec![Entry::Qualified(target)]);
-        self.from_clause(from)?;
+        self.list_in_from(from)?;
         if let Some(first) = self.levels.last_mut().and_then(|level| level.first_mut()) {
             *first = Entry::Item(target);
         }

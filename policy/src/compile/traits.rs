@@ -1,0 +1,47 @@
+//! What running some SQL involves, beyond its result.
+
+use std::collections::BTreeSet;
+
+use pg_query::NodeEnum;
+
+use super::stability;
+use crate::sql::tree::{self, Child, words};
+use crate::{Placeholder, allow};
+
+/// What running some SQL involves.
+#[derive(Clone, Debug, Default)]
+pub struct Traits {
+    /// The parts of the identity that must be there.
+    pub needs: BTreeSet<Placeholder>,
+    pub reads_clock: bool,
+    /// It runs a function that is neither Postgres's nor an extension's.
+    pub runs_foreign_code: bool,
+}
+
+impl Traits {
+    pub fn add(&mut self, other: &Self) {
+        self.needs.extend(other.needs.iter().cloned());
+        self.reads_clock |= other.reads_clock;
+        self.runs_foreign_code |= other.runs_foreign_code;
+    }
+
+    /// Notes what the calls in a statement involve.
+    pub(crate) fn add_calls(&mut self, statement: &NodeEnum, catalog: &crate::catalog::Catalog) {
+        for node in Child::Node(statement).descendants(true).filter_map(Child::node) {
+            match node {
+                NodeEnum::FuncCall(call) => {
+                    let name = words(&call.funcname).pop().unwrap_or_default();
+                    self.reads_clock |= allow::reads_clock(name);
+                    self.runs_foreign_code |= catalog
+                        .functions_named(name)
+                        .any(|found| !found.is_built_in() && found.extension.is_none());
+                }
+                NodeEnum::SqlvalueFunction(value) => {
+                    self.reads_clock |=
+                        ["TIME", "DATE"].iter().any(|word| value.op().as_str_name().contains(word))
+                }
+                node => self.reads_clock |= tree::string(node).is_some_and(stability::names_the_present),
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Functions in FROM, whose columns are mostly unknown.
+
+use std::borrow::Cow;
+
+use pg_query::protobuf::{Alias, RangeFunction};
+use pg_query::{Node, NodeEnum};
+
+use super::leakproof::built_in;
+use super::{Class, Field, ItemId, Origin, Place, Resolver, Row, column_name};
+use crate::Refusal;
+use crate::sql::tree::{self, Child, alias_name, words};
+
+impl<'a> Resolver<'a, '_> {
+    pub(super) fn function(&mut self, function: &'a RangeFunction) -> Result<ItemId, Refusal> {
+        let mark = self.mark();
+        let calls: Vec<&NodeEnum> =
+            function.functions.iter().filter_map(|pair| tree::list(pair).first()?.node.as_ref()).collect();
+        let place = if function.alias.is_none() { Place::From } else { Place::Other };
+        calls.iter().try_for_each(|call| self.expression(Child::Node(call), place))?;
+
+        let name = calls.first().and_then(|call| match column_name(call) {
+            Cow::Borrowed(name) => Some(name),
+            Cow::Owned(_) => None,
+        });
+        let mut row = Row { open: true, ..Row::default() };
+        if let [NodeEnum::FuncCall(call)] = &*calls
+            && let Some(class) = self.series_class(call)
+        {
+            let name = alias_name(&function.alias).or(name).unwrap_or_default();
+            let ordinality = function.ordinality.then_some(("ordinality", Class::Integer));
+            let fields = [(name, class)].into_iter().chain(ordinality);
+            let fields = fields.map(|(name, class)| Field {
+                name: name.into(),
+                class: Some(class),
+                ..Field::default()
+            });
+            row = Row { fields: fields.collect(), ..Row::default() };
+        }
+        // Postgres can put the body of a user's SQL function in its place, and conditions then reach its arguments.
+        let is_inlinable = |call: &&NodeEnum| match call {
+            NodeEnum::FuncCall(call) => {
+                let name = words(&call.funcname).pop().unwrap_or_default();
+                self.catalog
+                    .functions_named(name)
+                    .any(|found| found.returns_set && !found.native && !found.is_built_in())
+            }
+            _ => false,
+        };
+        if calls.iter().any(is_inlinable) {
+            self.fence_off(self.exposed_since(mark, self.position.floor));
+        }
+        Ok(self.derived(function.alias.as_ref(), name, Origin::Other, row, false))
+    }
+
+    /// The class of a list of keys made by `generate_series` or `unnest`, so that joining on it keeps an index.
+    fn series_class(&self, call: &pg_query::protobuf::FuncCall) -> Option<Class> {
+        let is_steady = |node: &Node| {
+            let mut parameters = Vec::new();
+            let steady =
+                node.node.as_ref().is_some_and(|node| self.is_steady(node, Class::Constant, &mut parameters));
+            steady && (parameters.is_empty() || matches!(node.node, Some(NodeEnum::TypeCast(_))))
+        };
+        let is_series = match built_in(&call.funcname)? {
+            "generate_series" => true,
+            "unnest" => call.args.len() == 1,
+            _ => false,
+        };
+        (is_series && call.args.iter().all(is_steady)).then_some(Class::Constant)
+    }
+
+    pub(super) fn table_function(
+        &mut self,
+        node: &'a NodeEnum,
+        alias: &'a Option<Alias>,
+        name: &'static str,
+    ) -> Result<ItemId, Refusal> {
+        self.expression(Child::Node(node), Place::Other)?;
+        Ok(self.derived(
+            alias.as_ref(),
+            Some(name),
+            Origin::Other,
+            Row { open: true, ..Row::default() },
+            false,
+        ))
+    }
+}

@@ -1,0 +1,115 @@
+//! Joins, and the columns that USING and NATURAL merge.
+
+use std::borrow::Cow;
+
+use pg_query::protobuf::{JoinExpr, JoinType};
+
+use super::scope::{Entry, Level};
+use super::{Clause, Condition, Field, Leakproof, Origin, Resolver, Row, SourceId, Term};
+use crate::Refusal;
+use crate::sql::tree::{inner, words};
+
+impl<'a> Resolver<'a, '_> {
+    pub(super) fn join(&mut self, join: &'a JoinExpr) -> Result<Level<'a>, Refusal> {
+        let Some((left, right)) = inner(&join.larg).zip(inner(&join.rarg)) else { return Ok(Vec::new()) };
+        let left = self.item_in_from(left)?;
+        let lateral = self.level().iter().chain(&left).cloned().collect();
+        let (right, _) = self.seeing(lateral, |resolver| resolver.item_in_from(right))?;
+        let nulled = match join.jointype() {
+            JoinType::JoinInner => [false, false],
+            JoinType::JoinLeft => [false, true],
+            JoinType::JoinRight => [true, false],
+            _ => [true, true],
+        };
+        for (side, nulled) in [&left, &right].into_iter().zip(nulled) {
+            side.iter().filter_map(Entry::item).for_each(|item| self.found.items[item].nullable |= nulled);
+        }
+
+        let clause = if nulled == [false, false] { Clause::InnerOn } else { Clause::OuterOn };
+        let merged = (join.is_natural || !join.using_clause.is_empty() || join.alias.is_some())
+            .then(|| self.merge(join, clause, &left, &right));
+        let both = left.into_iter().chain(right).collect();
+        let ((), both) = self.seeing(both, |resolver| resolver.condition(clause, &join.quals))?;
+        let Some(row) = merged else { return Ok(both) };
+
+        let items = both.iter().filter_map(Entry::item);
+        if join.alias.is_some() {
+            items.for_each(|item| self.found.items[item].fixed_width = true);
+            return Ok(vec![Entry::Item(self.add_item(join.alias.as_ref(), None, Origin::Other, row))]);
+        }
+        let mut entries: Level = items.map(Entry::Qualified).collect();
+        if let Some(alias) = &join.join_using_alias {
+            let keys = Row {
+                fields: row.fields.iter().take(join.using_clause.len()).cloned().collect(),
+                ..Row::default()
+            };
+            entries.push(Entry::Qualified(self.add_item(Some(alias), None, Origin::Other, keys)));
+        }
+        entries.push(Entry::Join(row));
+        Ok(entries)
+    }
+
+    /// A join's own columns: those that it equates, then the rest of each side.
+    fn merge(
+        &mut self,
+        join: &'a JoinExpr,
+        clause: Clause,
+        left: &[Entry<'a>],
+        right: &[Entry<'a>],
+    ) -> Row<'a> {
+        let [mut left, mut right] = [left, right].map(|side| {
+            side.iter().filter_map(|entry| self.columns_of(entry)).fold(Row::default(), |mut all, row| {
+                all.fields.extend(row.fields.iter().cloned());
+                all.exposed.extend(&row.exposed);
+                Row { open: all.open || row.open, ..all }
+            })
+        });
+        let open = left.open || right.open;
+        let exposed: Vec<SourceId> = left.exposed.iter().chain(&right.exposed).copied().collect();
+        let keys: Vec<Cow<'a, str>> = match join.is_natural {
+            true => left
+                .fields
+                .iter()
+                .map(|field| field.name.clone())
+                .filter(|name| right.fields.iter().any(|field| field.name == *name))
+                .collect(),
+            false => words(&join.using_clause).into_iter().map(Cow::Borrowed).collect(),
+        };
+        let mut terms = Vec::new();
+        if join.is_natural && open {
+            terms.push(Term { exposed: exposed.clone(), is_join_key: true, ..Term::default() });
+        }
+        let mut fields = Vec::new();
+        for name in keys {
+            let [first, second] = [&mut left, &mut right].map(|side| {
+                match side.fields.iter().position(|field| field.name == name) {
+                    Some(index) => side.fields.remove(index),
+                    None => Field {
+                        name: name.clone(),
+                        computed: true,
+                        exposed: side.exposed.clone(),
+                        ..Field::default()
+                    },
+                }
+            });
+            let bases = [&first, &second].into_iter().filter_map(|field| field.base.clone()).collect();
+            let exposed: Vec<SourceId> = first.exposed.iter().chain(&second.exposed).copied().collect();
+            let leakproof = self.tie(first.clone(), second.clone()).map(|()| Leakproof::default());
+            let class = first.class.filter(|_| first.class == second.class);
+            let (computed, unplaced) =
+                (leakproof.is_none() || class.is_none(), first.unplaced || second.unplaced);
+            terms.push(Term {
+                leakproof,
+                exposed: exposed.clone(),
+                bases,
+                is_join_key: true,
+                ..Term::default()
+            });
+            let kept = if join.jointype() == JoinType::JoinRight { second } else { first };
+            fields.push(Field { class, computed, unplaced, merged: true, exposed, ..kept });
+        }
+        self.found.conditions.push(Condition { clause, node: None, terms, level: Vec::new() });
+        fields.extend(left.fields.into_iter().chain(right.fields));
+        Row { fields, open, exposed }
+    }
+}

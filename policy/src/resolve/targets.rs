@@ -1,0 +1,157 @@
+//! Select lists and RETURNING lists: what each output column is.
+
+use std::borrow::Cow;
+
+use pg_query::protobuf::ColumnRef;
+use pg_query::{Node, NodeEnum};
+
+use super::leakproof::built_in;
+use super::scope::{Bound, Entry};
+use super::{Class, Field, Mark, Origin, Place, Resolver, Row, Star, StarPart, column_name};
+use crate::Refusal;
+use crate::sql::RESERVED;
+use crate::sql::tree::{self, Child, inner, words};
+
+impl<'a> Resolver<'a, '_> {
+    pub(super) fn targets(&mut self, list: &'a [Node], place: Place) -> Result<Row<'a>, Refusal> {
+        let mut row = Row::default();
+        for target in tree::targets(list) {
+            let Some(value) = inner(&target.val) else { continue };
+            let mark = self.mark();
+            match value {
+                NodeEnum::ColumnRef(star) if tree::ends_in_star(&star.fields) => {
+                    self.star(star, &mut row)?;
+                    continue;
+                }
+                NodeEnum::ColumnRef(reference) => self.column(reference, target.name.is_empty())?,
+                value => self.expression(Child::Node(value), place)?,
+            }
+            let field = self.value_of(value, mark);
+            row.exposed.extend(&field.exposed);
+            let name = if target.name.is_empty() { column_name(value) } else { Cow::Borrowed(&*target.name) };
+            if tree::is_star(value) || name == RESERVED {
+                row.open = true;
+            } else {
+                row.fields.push(Field { name, ..field });
+            }
+        }
+        Ok(row)
+    }
+
+    /// Describes an expression that was walked since `mark`.
+    pub(super) fn value_of(&self, value: &'a NodeEnum, mark: Mark) -> Field<'a> {
+        let exposed = self.exposed_since(mark, self.position.floor);
+        if let NodeEnum::ColumnRef(reference) = value
+            && let Bound::Field(field) = self.bind(reference)
+        {
+            return Field { exposed, merged: false, ..field };
+        }
+        let class = match value {
+            NodeEnum::TypeCast(cast) => {
+                cast.type_name.as_ref().and_then(Class::of_cast).filter(|class| *class != Class::Text)
+            }
+            NodeEnum::FuncCall(call) => {
+                let argument = || self.stored(call.args.first()?.node.as_ref()?)?.class;
+                match built_in(&call.funcname) {
+                    Some("count" | "row_number" | "rank" | "dense_rank") => Some(Class::Integer),
+                    Some("min" | "max") => argument(),
+                    _ => None,
+                }
+            }
+            _ => None,
+        };
+        // A condition on an aggregate or a window function cannot move below it.
+        if self.tally.aggregates > mark.tally.aggregates || self.tally.windows > mark.tally.windows {
+            return Field { class, ..Field::default() };
+        }
+        let mut parameters = Vec::new();
+        if self.is_steady(value, Class::Constant, &mut parameters)
+            && (parameters.is_empty() || class.is_some())
+        {
+            return Field { class: class.or(Some(Class::Constant)), ..Field::default() };
+        }
+        Field {
+            class,
+            computed: true,
+            unplaced: self.tally.unplaced > mark.tally.unplaced,
+            exposed,
+            ..Field::default()
+        }
+    }
+
+    fn star(&mut self, star: &'a ColumnRef, row: &mut Row<'a>) -> Result<(), Refusal> {
+        let qualifier = words(&star.fields);
+        let entries = match self.item_named(&qualifier) {
+            Some(item) => vec![Entry::Item(item)],
+            None if qualifier.is_empty() => self.level().to_vec(),
+            None => return self.column(star, false),
+        };
+        let mut parts = Some(Vec::new());
+        for entry in &entries {
+            let Some(columns) = self.columns_of(entry).cloned() else { continue };
+            let spelled = match entry.item() {
+                _ if self.can_spell_out(&columns, entry) => {
+                    Some(columns.fields.iter().cloned().map(StarPart::Field).collect())
+                }
+                Some(item) if self.found.items[item].name.is_some() => {
+                    self.found.items[item].fixed_width = true;
+                    Some(vec![StarPart::Whole(item)])
+                }
+                _ => None,
+            };
+            parts = parts
+                .zip(spelled)
+                .map(|(before, after): (Vec<_>, Vec<_>)| before.into_iter().chain(after).collect());
+            row.open |= columns.open;
+            for field in columns.fields {
+                self.read(&field);
+                let exposed =
+                    if field.item >= self.position.floor { field.exposed.clone() } else { Vec::new() };
+                row.exposed.extend(&exposed);
+                row.fields.push(Field { exposed, merged: false, ..field });
+            }
+            if let Some(item) = entry.item().filter(|_| columns.open) {
+                self.read_row(item);
+                row.exposed.extend(columns.exposed.iter().filter(|_| item >= self.position.floor));
+            }
+        }
+        match parts.filter(|_| star.location >= 0) {
+            Some(parts) => {
+                self.found.stars.push(Star { location: star.location, qualifiers: qualifier.len(), parts })
+            }
+            None => {
+                for item in entries.iter().filter_map(Entry::item) {
+                    if self.found.items[item].is_written() {
+                        return Err(tree::unsupported("this * cannot be expanded; name the columns")
+                            .at(star.location));
+                    }
+                    self.found.items[item].fixed_width = true;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether each of the columns has a name that means it alone.
+    fn can_spell_out(&self, columns: &Row<'a>, entry: &Entry<'a>) -> bool {
+        let is_only = |among: &mut dyn Iterator<Item = &Field>, name: &str| {
+            among.filter(|field| field.name == name).count() == 1
+        };
+        let is_nameable = |field: &Field| {
+            let item = &self.found.items[field.item];
+            if field.merged {
+                let rows: Vec<&Row> =
+                    self.level().iter().filter_map(|entry| self.columns_of(entry)).collect();
+                return !rows.iter().any(|row| row.open)
+                    && is_only(&mut rows.iter().flat_map(|row| &row.fields), &field.name);
+            }
+            let is_stored = item
+                .table()
+                .is_some_and(|(range, _)| range.alias.as_ref().is_none_or(|alias| alias.colnames.is_empty()));
+            item.name.is_some() && (is_stored || is_only(&mut item.row.fields.iter(), &field.name))
+        };
+        let is_function =
+            entry.item().is_some_and(|item| matches!(self.found.items[item].origin, Origin::Other));
+        !columns.open && !is_function && !columns.fields.is_empty() && columns.fields.iter().all(is_nameable)
+    }
+}
