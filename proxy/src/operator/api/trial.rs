@@ -7,9 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Reply, bad};
 use crate::operator::desk::Desk;
-#[path = "../../preview/mod.rs"]
-mod preview;
-use preview::{Caller, Claimed, explanations};
+use crate::preview::{Caller, Claimed, explanations};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
