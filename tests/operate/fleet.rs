@@ -130,3 +130,16 @@ async fn a_replica_that_is_cut_off_refuses_work_and_then_catches_up() {
     eventually("the offence is stored", async || offender.try_rows("SELECT 1").await.is_ok()).await;
     assert!(is_quarantined(&offender).await);
 }
+
+#[tokio::test]
+async fn replicas_still_follow_a_state_that_lost_its_last_changes() {
+    let fleet = fleet(POLICY).await;
+    let client = fleet[0].login("bot").connect().await;
+    command(&fleet[0], "agent promote new-1").await.ok();
+    fleet[0]
+        .database
+        .run("DELETE FROM rowgate_state.tiers; UPDATE rowgate_state.revision SET number = 0")
+        .await;
+    command(&fleet[1], "agent quarantine bot").await.ok();
+    eventually("the quarantine holds", async || is_quarantined(&client).await).await;
+}

@@ -46,7 +46,10 @@ impl Store {
             ON CONFLICT (agent, end_user) DO UPDATE SET tier = $3, reason = $4, changed_by = $5,
                 changed_at = $6, revision = excluded.revision";
         let steps = [
-            step("UPDATE revision SET number = number + 1").announced(),
+            // Keeping up with the clock puts it past what replicas know, even after a restore from backup.
+            step("UPDATE revision SET number = CASE WHEN number < $1 THEN $1 ELSE number + 1 END")
+                .int(now())
+                .announced(),
             subject.step(upsert).bind(tier.name()).bind(reason).bind(by).int(now()),
             subject.step("DELETE FROM strikes WHERE agent = $1 AND end_user = $2"),
         ];
