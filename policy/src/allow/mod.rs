@@ -8,6 +8,7 @@ mod lists;
 pub use lists::reads_clock;
 
 use crate::catalog::{Catalog, FIRST_USER_OID, Function, Oid, Operator, Type};
+use crate::compile::Reach;
 use crate::sql::identifier;
 use crate::{Code, Refusal};
 
@@ -30,6 +31,10 @@ struct Meaning<'a> {
 }
 
 impl<'a> Scope<'a> {
+    pub(crate) fn of(reach: Reach<'a>, search_path: &'a [String], functions: &'a [(String, String)]) -> Self {
+        Self { catalog: reach.catalog, search_path, functions }
+    }
+
     pub fn function(&self, name: &[&str], arguments: usize) -> Result<(), Refusal> {
         if is_safe(&self.calls(name, arguments)) {
             return Ok(());

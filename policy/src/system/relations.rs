@@ -40,7 +40,13 @@ fn find(relation: &Relation) -> Option<&'static Rule> {
     let is_own = relation.extension.is_none();
     match (relation.schema.as_str(), relation.name.as_str()) {
         ("pg_catalog", name) if is_own && name.starts_with("pg_") => RULES.get(name),
-        ("information_schema", name) if is_own && !name.starts_with('_') => RULES.get(name).or(Some(&EMPTY)),
+        // Postgres itself lets nobody read these.
+        ("information_schema", name)
+            if name.starts_with('_') || ["sql_parts", "transforms"].contains(&name) =>
+        {
+            None
+        }
+        ("information_schema", name) if is_own => RULES.get(name).or(Some(&EMPTY)),
         _ => None,
     }
 }

@@ -5,7 +5,7 @@ use rowgate_policy::{Problem, Tier};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::preview::Claimed;
+use crate::preview::Claimed;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

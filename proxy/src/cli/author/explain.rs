@@ -4,9 +4,9 @@ use anyhow::Context;
 use rowgate_policy::Tier;
 use serde_json::{Value, json};
 
-use super::preview::{Caller, Cited, Claimed, Explanation, explanations};
 use crate::cli::Options;
 use crate::config::Config;
+use crate::preview::{Caller, Cited, Claimed, Explanation, explanations};
 use crate::runtime::load_guards;
 
 #[derive(clap::Args)]

@@ -6,8 +6,6 @@ mod compile;
 mod doctor;
 mod explain;
 mod needs;
-#[path = "../../preview/mod.rs"]
-mod preview;
 mod test;
 mod trial;
 

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::cases::{self, Expected};
 use super::counted;
-use super::preview::Caller;
 use super::trial::{Outcome, Row, Trials};
 use crate::cli::Options;
 use crate::config::Config;
+use crate::preview::Caller;
 use crate::tls::pem::read_text;
 
 const MOST_ROWS_SHOWN: usize = 5;

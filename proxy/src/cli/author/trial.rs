@@ -9,8 +9,9 @@ use rowgate_policy::catalog::Oid;
 use rowgate_policy::{Call, Code, Kind, Lane, Refusal, Statement, split};
 use tokio::io::AsyncWriteExt;
 
-use super::preview::Caller;
+use crate::checkpoint::APPROVAL_REQUIRED;
 use crate::config::Config;
+use crate::preview::Caller;
 use crate::upstream::Connection;
 use crate::wire::frontend::{self, Arguments};
 use crate::wire::{Body, Notice, read_frame};
@@ -117,7 +118,6 @@ async fn statement(connection: &mut Connection, caller: &Caller, call: &Call) ->
     })
 }
 
-const APPROVAL_REQUIRED: Code = Code::new("approval_required", "42501");
 const ROW_LIMIT: Code = Code::new("row_limit", "54000");
 
 async fn command(connection: &mut Connection, sql: &str, values: &[String]) -> anyhow::Result<()> {
