@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use axum::http::StatusCode;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use parking_lot::Mutex;
@@ -89,5 +91,37 @@ async fn an_outage_stops_only_tokens_of_unknown_keys() {
         failure.assert("28000", "issuer_unavailable");
     }
     assert!(endpoint.lock().requests < 10, "each token made a request of its own");
+    assert_eq!(key.login(&proxy).connect().await.rows(NOTES).await, ["from bob"]);
+}
+
+#[tokio::test]
+async fn keys_come_over_https_only_from_a_trusted_server() {
+    use rustls::pki_types::pem::PemObject;
+    let (key, deployment) = (Key::new("key"), deployment().await.without("issuers.app.public_key"));
+    let chain = vec![PemObject::from_pem_file(deployment.path("certs/server.crt")).unwrap()];
+    let config =
+        rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, PemObject::from_pem_file(deployment.path("certs/server.key")).unwrap());
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    deployment.config(&format!("issuers.app.jwks_url = 'https://{}/'", listener.local_addr().unwrap()));
+    let keys = axum::Json(json!({ "keys": [key.public()] }));
+    let service = TowerToHyperService::new(axum::Router::new().fallback(async move || keys));
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let Ok(stream) = acceptor.accept(socket).await else { continue };
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new()
+                    .serve_connection(TokioIo::new(stream), service.clone()),
+            );
+        }
+    });
+    let proxy = deployment.serve().await;
+    refusal(&key.login(&proxy)).await.assert("28000", "issuer_unavailable");
+    proxy.config("issuers.app.jwks_ca = 'certs/ca.crt'");
+    proxy.wait_for_log("reloaded").await;
     assert_eq!(key.login(&proxy).connect().await.rows(NOTES).await, ["from bob"]);
 }

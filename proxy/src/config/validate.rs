@@ -1,13 +1,11 @@
 //! What the shape of `rowgate.toml` leaves unchecked, and whether a policy fits it.
 
-use std::net::IpAddr;
-
 use rowgate_policy::source::{Document, EndUser, Text};
 use rowgate_policy::{Lane, Policy, Problem};
 
 use super::urls::Url;
 use super::{Config, Issuer, Source, WRITE_SUFFIX};
-use crate::upstream::Target;
+use crate::upstream::{Target, is_loopback};
 
 pub(super) fn config(config: &Config, document: &Document) -> Result<(), Problem> {
     url(config, &config.state_place(), document)?;
@@ -88,11 +86,9 @@ fn issuer(name: &Text, issuer: &Issuer, document: &Document) -> Result<(), Probl
     }
     let Some(url) = &issuer.jwks_url else { return Ok(()) };
     let uri = url.parse::<hyper::Uri>().unwrap_or_default();
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     match uri.scheme_str() {
         Some("https") => Ok(()),
-        Some("http") if is_local => Ok(()),
+        Some("http") if uri.host().is_some_and(is_loopback) => Ok(()),
         _ => Err(document
             .problem(url.span.clone(), "`jwks_url` must be an https:// URL, unless its host is local")
             .help("whoever can change the keys on their way can pass for any end user")),

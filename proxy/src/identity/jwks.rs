@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::tls::pem;
+use crate::upstream::is_loopback;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BYTES: u64 = 1 << 20;
@@ -30,6 +31,7 @@ struct Last {
 impl Endpoint {
     pub fn new(url: &str, authorities: Option<&Path>) -> anyhow::Result<Self> {
         let is_https = !url.to_ascii_lowercase().starts_with("http:");
+        let host = url.parse::<hyper::Uri>()?.host().unwrap_or_default().to_owned();
         let roots = match authorities {
             Some(path) => pem::certificates(path)?,
             None if is_https => rustls_native_certs::load_native_certs().certs,
@@ -42,7 +44,7 @@ impl Endpoint {
             .https_only(is_https)
             // Plain HTTP is allowed only to this host, and must stay on it.
             .max_redirects(if is_https { 5 } else { 0 })
-            .proxy(ureq::Proxy::try_from_env().filter(|_| is_https))
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback(&host)))
             .max_idle_connections(0)
             .tls_config(TlsConfig::builder().root_certs(roots).build());
         Ok(Self { url: url.into(), agent: config.build().into(), last: Mutex::default() })

@@ -15,8 +15,8 @@ use tokio::time::timeout;
 
 pub use client::described;
 pub use stream::{Stream, tune};
-pub use target::Target;
 use target::Wanted;
+pub use target::{Target, is_loopback};
 
 const UNAVAILABLE: Code = Code::new("upstream_unavailable", "08006");
 

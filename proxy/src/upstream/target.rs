@@ -213,6 +213,12 @@ fn hosts(keywords: &mut Keywords, folder: &Path, needs_tls: bool) -> anyhow::Res
     Ok(hosts)
 }
 
+/// Whether a host name or address, as written in a URL, is this machine.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
 fn default_socket_folder(port: u16) -> String {
     const DISTRIBUTIONS: &str = "/var/run/postgresql";
     let is_there = Path::new(&format!("{DISTRIBUTIONS}/.s.PGSQL.{port}")).exists();
@@ -226,9 +232,9 @@ impl Host {
     }
 
     fn is_local(&self) -> bool {
-        match self.address.or(self.name.parse().ok()) {
+        match self.address {
             Some(address) => address.is_loopback(),
-            None => self.socket().is_some() || self.name.eq_ignore_ascii_case("localhost"),
+            None => self.socket().is_some() || is_loopback(&self.name),
         }
     }
 }

@@ -58,6 +58,10 @@ impl Grant {
                     Some(hidden) => {
                         json!({ "hide": columns.filter(|name| hidden.contains(name)).map(identifier).collect::<Vec<_>>() })
                     }
+                    // The database lets this login read the view but not all that is under it, which is its owner's choice.
+                    None if beneath(relation, catalog).iter().any(|under| !readable.contains(&under.oid)) => {
+                        json!({ "rows": "true" })
+                    }
                     None => json!({}),
                 };
                 tables.insert(relation.qualified(), rule);
@@ -135,7 +139,7 @@ impl Grant {
         hidden: &Hidden,
         opaque: &HashSet<Oid>,
     ) -> bool {
-        reachable(view, catalog, |relation| relation.reads.clone()).into_iter().all(|relation| {
+        beneath(view, catalog).into_iter().all(|relation| {
             // An extension's views show the server's activity, such as other clients' SQL.
             let is_plain = !(relation.is_view() && relation.extension.is_some())
                 && (hidden.is_empty() || !opaque.contains(&relation.oid));
@@ -148,6 +152,11 @@ impl Grant {
 
 fn is_system(schema: &str) -> bool {
     schema.starts_with("pg_") || schema == "information_schema"
+}
+
+/// A view, and all that it reads.
+fn beneath<'a>(view: &'a Relation, catalog: &'a Catalog) -> Vec<&'a Relation> {
+    reachable(view, catalog, |relation| relation.reads.clone())
 }
 
 /// `start`, and every relation that `next` leads to from it.
