@@ -47,6 +47,8 @@ pub struct Refusal {
     /// Byte offset of the cause in the statement's text.
     pub offset: Option<usize>,
     pub offence: Option<Offence>,
+    /// The refused statement with every literal blanked out.
+    pub shape: Option<Box<str>>,
 }
 
 /// A refusal that counts against the caller. Honest mistakes have none.
@@ -60,7 +62,7 @@ pub enum Offence {
 
 impl Refusal {
     pub fn new(code: Code, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { code, message: message.into().into_owned(), offset: None, offence: None }
+        Self { code, message: message.into().into_owned(), offset: None, offence: None, shape: None }
     }
 
     /// Points at a parse-tree location, where -1 means unknown.

@@ -213,3 +213,25 @@ async fn a_hidden_table_and_a_missing_one_get_the_same_advice() {
         hidden.message.replace("salaries", "nothing")
     );
 }
+
+#[tokio::test]
+async fn a_hidden_column_and_a_missing_one_get_the_same_advice() {
+    let shop = Shop::open().await;
+    for sql in [
+        "SELECT secret FROM orders",
+        "SELECT 1 FROM orders o WHERE o.secret = ''",
+        "SELECT 1 FROM orders ORDER BY secret",
+    ] {
+        let hidden = shop.alice.refusal(sql).await;
+        assert_eq!(
+            hidden.message,
+            "rowgate[column_not_granted]: no column \"secret\" is available to this agent; available: id, owner, \
+             customer_id, product_id, status, total, big, note"
+        );
+        let missing = shop.alice.refusal(&sql.replace("secret", "absent")).await;
+        assert_eq!(
+            (missing.sqlstate, missing.message),
+            ("42501".into(), hidden.message.replace("secret", "absent"))
+        );
+    }
+}

@@ -85,8 +85,9 @@ async fn joins_groups_and_subqueries_are_exact() {
         SELECT id FROM orders WHERE id = 'x' -- fails
         SELECT id FROM orders WHERE id = 1.0 OR big = 3000000000 OR note = E'\x30' OR total = 1e1
         SELECT now() AT TIME ZONE 'UTC' > '2020-01-01', trim(both 'x' FROM note), note LIKE '1' ESCAPE '!' FROM orders
-        SELECT secret FROM orders -- fails
-        SELECT o.secret FROM orders o -- fails
+        SELECT secret FROM (TABLE orders) o -- fails
+        SELECT i, row_to_json(i) FROM products p LEFT JOIN items i (x) ON i.x = p.id WHERE p.id > 1
+        SELECT i, count(i) FROM items i GROUP BY order_id, line
         SELECT id FROM customers WHERE email LIKE 'alice%' OR ssn = '111' OR card LIKE '4111%'
         SELECT email, count(*) FROM customers GROUP BY email
     "#).await;
@@ -139,7 +140,7 @@ async fn copy_and_cursors_are_filtered() {
         copied.ok(),
         "1\t1\n3\t0\n4\t\\N\n1,alice,a***@example.test,************1234,,\"{\"\"a\"\": 1}\"\n1\t1\t1\n1\t2\t2\n3\t1\t3\n"
     );
-    assert_eq!(shop.alice.refusal("COPY orders (secret) TO STDOUT").await.sqlstate, "42703");
+    shop.alice.refusal("COPY orders (secret) TO STDOUT").await.assert("42501", "column_not_granted");
     shop.alice.run("BEGIN; DECLARE c CURSOR FOR SELECT id FROM orders WHERE id < 4 ORDER BY id").await;
     assert_eq!(shop.alice.rows("FETCH ALL FROM c").await, ["1", "3"]);
 }

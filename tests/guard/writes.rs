@@ -70,6 +70,7 @@ async fn old_rows_are_filtered() {
             .unwrap(),
         1
     );
+    assert_eq!(alice.execute("UPDATE notes t SET body = '4' FROM notes m WHERE m.id = t.id AND t.body::int IN (SELECT body::int FROM notes)", &[]).await.unwrap(), 1);
     assert_eq!(
         alice.rows("WITH gone AS (DELETE FROM ONLY notes USING notes m RETURNING notes.*) TABLE gone").await,
         ["1|alice|4|************1234"]

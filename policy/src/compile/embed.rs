@@ -7,7 +7,7 @@ use pg_query::NodeEnum;
 use pg_query::protobuf::{AExprKind, RangeVar, SubLinkType};
 
 use super::{Compiled, Traits, stability};
-use crate::catalog::{Column, FIRST_USER_OID, Relation};
+use crate::catalog::{Catalog, Column, FIRST_USER_OID, Relation};
 use crate::resolve::{self, Analysis, ItemId, Table, TableColumn};
 use crate::source::Fragment;
 use crate::sql::tree::{Child, inner, words};
@@ -34,6 +34,11 @@ impl RowSql {
         &self.0
     }
 
+    /// The expression with other text in place of some of its own.
+    pub(crate) fn replacing(&self, pairs: &[(String, String)]) -> Self {
+        Self(pairs.iter().fold(self.0.clone(), |text, (from, to)| text.replace(from, to)))
+    }
+
     /// The expression about the row that goes by `alias`.
     pub fn on(&self, alias: &str) -> String {
         self.0.replace(ROW, alias)
@@ -49,6 +54,8 @@ impl RowSql {
 pub(super) struct Embedded<'a> {
     pub statement: &'a NodeEnum,
     pub tokens: &'a Tokens<'a>,
+    pub catalog: &'a Catalog,
+    pub path: &'a [String],
     pub analysis: Analysis<'a>,
     pub splice: Splice,
 }
@@ -72,7 +79,7 @@ impl Compiled {
             for (location, binding) in embedded.bindings(&fragment, |name| Placeholder::parse(name).ok())? {
                 let index = embedded.tokens.at(location);
                 embedded.splice.replace(index..index + 1, binding.sql(&self.options.end_user_setting));
-                traits.needs.insert(binding.placeholder);
+                traits.needs.insert(binding);
             }
             if is_condition {
                 embedded.keep_subqueries_in_the_scan();
@@ -94,8 +101,15 @@ impl Compiled {
         let outcome = sql::with_tree(statement, tokens.len(), |statement, _| {
             let analysis = resolve::resolve(statement, &self.catalog, &|range| self.whole_table(range))?;
             traits.add_calls(statement, &self.catalog);
-            let mut embedded = Embedded { statement, tokens: &tokens, analysis, splice: Splice::default() };
-            let qualified = embedded.qualify_columns(row).and_then(|()| embedded.qualify_objects(self));
+            let mut embedded = Embedded {
+                statement,
+                tokens: &tokens,
+                catalog: &self.catalog,
+                path: &self.default_path,
+                analysis,
+                splice: Splice::default(),
+            };
+            let qualified = embedded.qualify_columns(row).and_then(|()| embedded.qualify_objects());
             Ok(qualified.and_then(|()| finish(embedded, traits)))
         });
         outcome.map_err(|refusal| refusal.message)?
@@ -123,7 +137,7 @@ impl Compiled {
 impl<'a> Embedded<'a> {
     fn qualify_columns(&mut self, row: Option<ItemId>) -> Result<(), String> {
         let items = &self.analysis.items;
-        if let Some((_, name)) =
+        if let Some(resolve::Unbound { name, .. }) =
             self.analysis.unbound.first().filter(|_| !items.iter().any(|(_, item)| item.row.open))
         {
             let known = items.iter().flat_map(|(_, item)| &item.row.fields).map(|field| &field.name);
@@ -154,8 +168,8 @@ impl<'a> Embedded<'a> {
         Ok(())
     }
 
-    fn qualify_objects(&mut self, compiled: &Compiled) -> Result<(), String> {
-        let (catalog, path) = (&compiled.catalog, &compiled.default_path);
+    fn qualify_objects(&mut self) -> Result<(), String> {
+        let (catalog, path) = (self.catalog, self.path);
         let mut bare: Vec<(i32, &str)> = Vec::new();
         for (_, item) in self
             .analysis
@@ -180,7 +194,7 @@ impl<'a> Embedded<'a> {
                     let schema = path.iter().find(|schema| catalog.type_in(schema, name).is_some());
                     bare.push((type_name.location, schema.ok_or(format!("there is no type `{name}`"))?));
                 }
-                Child::Node(NodeEnum::AExpr(operation)) => self.qualify_operator(compiled, operation),
+                Child::Node(NodeEnum::AExpr(operation)) => self.qualify_operator(operation),
                 _ => {}
             }
         }
@@ -193,7 +207,7 @@ impl<'a> Embedded<'a> {
     }
 
     /// An extension's operator is found only on the search path; without it `citext` would compare as text.
-    fn qualify_operator(&mut self, compiled: &Compiled, operation: &pg_query::protobuf::AExpr) {
+    fn qualify_operator(&mut self, operation: &pg_query::protobuf::AExpr) {
         let ([symbol], Some(left), Some(right)) =
             (&*words(&operation.name), inner(&operation.lexpr), inner(&operation.rexpr))
         else {
@@ -208,7 +222,7 @@ impl<'a> Embedded<'a> {
         let types =
             [left, right].into_iter().filter_map(|side| self.column_of(side)).map(|column| column.base_type);
         let own = types.filter(|oid| *oid >= FIRST_USER_OID).find_map(|oid| {
-            compiled.catalog.operators_named(symbol).find(|found| found.arguments.contains(&oid))
+            self.catalog.operators_named(symbol).find(|found| found.arguments.contains(&oid))
         });
         if let Some(operator) = own {
             let index = self.tokens.at(operation.location);

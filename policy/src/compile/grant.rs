@@ -75,7 +75,7 @@ impl Grant {
 }
 
 /// A column by its exact name, or else as SQL would read the name.
-pub(super) fn column_named<'r>(relation: &'r Relation, name: &str) -> Option<&'r Column> {
+pub fn column_named<'r>(relation: &'r Relation, name: &str) -> Option<&'r Column> {
     relation.column(name).or_else(|| match sql::names(name, '.')?.as_slice() {
         [folded] => relation.column(folded),
         _ => None,
@@ -194,8 +194,7 @@ impl Builder<'_> {
             let column = self.column(owner, name)?;
             let value = RowSql::column(&column.name);
             let own = |placeholder| {
-                Binding { placeholder, type_sql: column.base_type_sql.clone() }
-                    .sql(&self.reach.options.end_user_setting)
+                Binding::setting(placeholder, &column.base_type_sql).sql(&self.reach.options.end_user_setting)
             };
             match (stamp, column.category) {
                 (Stamp::Agent, 'S') => is_author.push(format!("{value} = {}", own(Placeholder::AgentName))),

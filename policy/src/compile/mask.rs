@@ -59,8 +59,8 @@ impl Compiled {
 
     /// Hashes twice with the key in front, so that one digest cannot be extended into another.
     fn keyed_digest(&self, text: &str, traits: &mut Traits) -> String {
-        traits.needs.insert(Placeholder::MaskKey);
-        let key = Binding { placeholder: Placeholder::MaskKey, type_sql: "pg_catalog.text".into() };
+        let key = Binding::setting(Placeholder::MaskKey, "pg_catalog.text");
+        traits.needs.insert(key.clone());
         let key = format!("pg_catalog.convert_to({}, 'UTF8')", key.sql(&self.options.end_user_setting));
         format!(
             "pg_catalog.sha256({key} || pg_catalog.sha256({key} || pg_catalog.convert_to({text}, 'UTF8')))"

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use foldhash::HashMap;
 
 pub use embed::RowSql;
-pub use grant::{AppliedRule, Grant, GrantedColumn, Stamp};
+pub use grant::{AppliedRule, Grant, GrantedColumn, Stamp, column_named};
 pub use saved::{Query, QueryPart};
 pub(crate) use stability::names_the_present;
 pub use traits::Traits;
@@ -199,7 +199,7 @@ impl<'a> Reach<'a> {
     where
         'a: 's,
     {
-        allow::Scope { catalog: self.catalog, search_path, functions: &self.state.functions }
+        allow::Scope::of(*self, search_path, &self.state.functions)
     }
 
     pub(crate) fn memo(&self) -> &'a system::Memo {

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use pg_query::NodeEnum;
 
-use super::stability;
+use super::{Binding, stability};
+use crate::allow;
 use crate::sql::tree::{self, Child, words};
-use crate::{Placeholder, allow};
 
 /// What running some SQL involves.
 #[derive(Clone, Debug, Default)]
 pub struct Traits {
     /// The parts of the identity that must be there.
-    pub needs: BTreeSet<Placeholder>,
+    pub needs: BTreeSet<Binding>,
     pub reads_clock: bool,
     /// It runs a function that is neither Postgres's nor an extension's.
     pub runs_foreign_code: bool,

@@ -2,14 +2,53 @@
 
 use pg_query::NodeEnum;
 use pg_query::protobuf::AExprKind;
+use pg_query::protobuf::a_const::Val;
 
 use super::embed::Embedded;
-use crate::Placeholder;
-use crate::catalog::Relation;
+use crate::catalog::{Oid, Relation, Type};
 use crate::resolve::{built_in, compared};
 use crate::source::Fragment;
 use crate::sql::tree::{self, Child, inner, words};
-use crate::sql::{self};
+use crate::{Placeholder, Principal, sql};
+
+const BOOL: Oid = 16;
+const TEXT: Oid = 25;
+const TEXT_ARRAY: Oid = 1009;
+const NUMERIC: Oid = 1700;
+const JSONB: Oid = 3802;
+
+/// A placeholder, and the type that it takes in one place.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Binding {
+    pub placeholder: Placeholder,
+    pub type_sql: String,
+    /// `None` for a value that is always read from its setting, never bound.
+    pub type_oid: Option<Oid>,
+}
+
+impl Binding {
+    pub fn setting(placeholder: Placeholder, type_sql: &str) -> Self {
+        Self { placeholder, type_sql: type_sql.into(), type_oid: None }
+    }
+
+    fn is_array(&self) -> bool {
+        self.type_sql.ends_with(']')
+    }
+
+    /// A subquery, so that Postgres reads the setting once, and never builds one user's value into a plan.
+    pub fn sql(&self, end_user_setting: &str) -> String {
+        let type_sql = &self.type_sql;
+        let setting = sql::literal(&self.placeholder.setting(self.is_array(), end_user_setting));
+        let value = format!("(SELECT NULLIF(pg_catalog.current_setting({setting}, true), '')::{type_sql})");
+        // ANY would take a bare subquery for a set of rows.
+        if self.is_array() { format!("{value}::{type_sql}") } else { value }
+    }
+
+    pub(crate) fn value(&self, principal: &Principal) -> String {
+        if self.is_array() { self.placeholder.array(principal) } else { self.placeholder.text(principal) }
+            .unwrap_or_default()
+    }
+}
 
 impl<'a> Embedded<'a> {
     /// The location and binding of each hole that `meaning` knows.
@@ -25,43 +64,41 @@ impl<'a> Embedded<'a> {
             let NodeEnum::ParamRef(parameter) = node else { continue };
             let Some(hole) = fragment.holes.get((parameter.number - 1) as usize) else { continue };
             let Some(placeholder) = meaning(&hole.name) else { continue };
-            let fallback =
-                if placeholder == Placeholder::Claims { "pg_catalog.jsonb" } else { "pg_catalog.text" };
+            let fallback = if placeholder == Placeholder::Claims { JSONB } else { TEXT };
+            let oid = nodes.iter().find_map(|parent| self.type_from(parent, node)).unwrap_or(fallback);
             let type_sql =
-                nodes.iter().find_map(|parent| self.type_from(parent, node)).unwrap_or(fallback.into());
-            if type_sql.ends_with(']') && !hole.may_be_list {
-                return Err(format!("to use a list here, cast it: {{{{{}}}}}::{type_sql}", hole.name));
+                self.catalog.type_by_oid(oid).map_or("pg_catalog.text", |found| &found.sql).to_owned();
+            let binding = Binding { placeholder, type_sql, type_oid: Some(oid) };
+            if binding.is_array() && !hole.may_be_list {
+                return Err(format!(
+                    "to use a list here, cast it: {{{{{}}}}}::{}",
+                    hole.name, binding.type_sql
+                ));
             }
-            bindings.push((parameter.location, Binding { placeholder, type_sql }));
+            bindings.push((parameter.location, binding));
         }
         Ok(bindings)
     }
 
     /// The type that `parent` gives a placeholder directly inside it.
-    fn type_from(&self, parent: &NodeEnum, parameter: &NodeEnum) -> Option<String> {
+    fn type_from(&self, parent: &NodeEnum, parameter: &NodeEnum) -> Option<Oid> {
         let is_it = |node: &NodeEnum| std::ptr::eq(node, parameter);
-        let text_array = || "pg_catalog.text[]".to_owned();
         match parent {
             NodeEnum::TypeCast(cast) if is_it(inner(&cast.arg)?) => {
-                (!cast.type_name.as_ref()?.array_bounds.is_empty()).then(text_array)
+                (!cast.type_name.as_ref()?.array_bounds.is_empty()).then_some(TEXT_ARRAY)
             }
             NodeEnum::FuncCall(call) if built_in(&call.funcname) == Some("unnest") => {
-                is_it(call.args.first()?.node.as_ref()?).then(text_array)
+                is_it(call.args.first()?.node.as_ref()?).then_some(TEXT_ARRAY)
             }
             NodeEnum::ResTarget(target) if is_it(inner(&target.val)?) => {
-                Some(self.written()?.column(&target.name)?.base_type_sql.clone())
+                Some(self.written()?.column(&target.name)?.base_type)
             }
             NodeEnum::InsertStmt(insert) => {
                 let rows = &tree::select(insert.select_stmt.as_ref()?)?.values_lists;
                 let position = rows.iter().find_map(|row| {
                     tree::list(row).iter().position(|value| value.node.as_ref().is_some_and(is_it))
                 })?;
-                Some(
-                    self.written()?
-                        .column(&tree::targets(&insert.cols).nth(position)?.name)?
-                        .base_type_sql
-                        .clone(),
-                )
+                Some(self.written()?.column(&tree::targets(&insert.cols).nth(position)?.name)?.base_type)
             }
             NodeEnum::AExpr(operation) => {
                 let pairs = compared(operation)
@@ -70,19 +107,18 @@ impl<'a> Embedded<'a> {
                 let other = self.type_of(if is_it(left) { right } else { left });
                 match (operation.kind(), built_in(&operation.name)?) {
                     (AExprKind::AexprOpAny | AExprKind::AexprOpAll, _) if is_it(right) => {
-                        Some(other.map_or_else(text_array, |element| element + "[]"))
+                        other.map_or(Some(TEXT_ARRAY), |element| element.array)
                     }
-                    (AExprKind::AexprOpAny | AExprKind::AexprOpAll, _) => {
-                        Some(other?.strip_suffix("[]")?.into())
-                    }
-                    (_, "?|" | "?&") => Some(text_array()),
-                    (_, "&&" | "@>" | "<@" | "&" | "|") => other,
-                    _ => other.filter(|_| compared(operation).is_some()),
+                    (AExprKind::AexprOpAny | AExprKind::AexprOpAll, _) => other?.parts.first().copied(),
+                    (_, "?|" | "?&") => Some(TEXT_ARRAY),
+                    (_, "&&" | "@>" | "<@" | "&" | "|") => Some(other?.oid),
+                    _ => compared(operation).and(Some(other?.oid)),
                 }
             }
-            NodeEnum::SubLink(link) if is_it(inner(&link.testexpr)?) => self.type_of(inner(
-                &tree::targets(&tree::select(link.subselect.as_ref()?)?.target_list).next()?.val,
-            )?),
+            NodeEnum::SubLink(link) if is_it(inner(&link.testexpr)?) => {
+                let selected = tree::targets(&tree::select(link.subselect.as_ref()?)?.target_list).next()?;
+                Some(self.type_of(inner(&selected.val)?)?.oid)
+            }
             _ => None,
         }
     }
@@ -91,35 +127,21 @@ impl<'a> Embedded<'a> {
         self.analysis.items[self.analysis.writes.first()?.target].relation()
     }
 
-    fn type_of(&self, node: &NodeEnum) -> Option<String> {
-        use pg_query::protobuf::a_const::Val;
-        match (node, tree::constant(node)) {
-            (_, Some(Val::Ival(_) | Val::Fval(_))) => Some("pg_catalog.numeric".into()),
-            (_, Some(Val::Boolval(_))) => Some("pg_catalog.bool".into()),
+    fn type_of(&self, node: &NodeEnum) -> Option<&'a Type> {
+        let oid = match (node, tree::constant(node)) {
+            (_, Some(Val::Ival(_) | Val::Fval(_))) => NUMERIC,
+            (_, Some(Val::Boolval(_))) => BOOL,
             (NodeEnum::TypeCast(cast), _) => {
                 let name = cast.type_name.as_ref()?;
-                let parts: Vec<String> = words(&name.names).into_iter().map(sql::quoted).collect();
-                Some(parts.join(".") + if name.array_bounds.is_empty() { "" } else { "[]" })
+                let found = match *words(&name.names) {
+                    [schema, name] => self.catalog.type_in(schema, name)?,
+                    [name] => self.path.iter().find_map(|schema| self.catalog.type_in(schema, name))?,
+                    _ => return None,
+                };
+                if name.array_bounds.is_empty() { found.oid } else { found.array? }
             }
-            _ => self.column_of(node).map(|column| column.base_type_sql.clone()),
-        }
-    }
-}
-
-/// A placeholder, and the type that it takes in one place.
-#[derive(Clone, Debug)]
-pub struct Binding {
-    pub placeholder: Placeholder,
-    pub type_sql: String,
-}
-
-impl Binding {
-    /// A subquery, so that Postgres reads the setting once, and never builds one user's value into a plan.
-    pub fn sql(&self, end_user_setting: &str) -> String {
-        let (type_sql, is_array) = (&self.type_sql, self.type_sql.ends_with(']'));
-        let setting = sql::literal(&self.placeholder.setting(is_array, end_user_setting));
-        let value = format!("(SELECT NULLIF(pg_catalog.current_setting({setting}, true), '')::{type_sql})");
-        // ANY would take a bare subquery for a set of rows.
-        if is_array { format!("{value}::{type_sql}") } else { value }
+            _ => self.column_of(node)?.base_type,
+        };
+        self.catalog.type_by_oid(oid)
     }
 }

@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use pg_query::protobuf::Token;
-
 use crate::catalog::Oid;
-use crate::compile::AppliedRule;
+use crate::compile::{AppliedRule, Binding};
 use crate::rewrite::{Draft, Lifted, Request, check};
-use crate::sql::{Spliced, Tokens};
+use crate::sql::Spliced;
 use crate::{Code, Placeholder, Principal, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +32,7 @@ pub struct Approved {
     pub kind: Kind,
     /// The statement with every literal blanked out.
     pub shape: String,
-    /// The types to declare in Parse: the client's parameters, then the lifted ones.
+    /// The types to declare in Parse: the client's parameters, then those of [`crate::Call::values`].
     pub parameter_types: Vec<Oid>,
     /// How many of those are the client's.
     pub client_parameters: usize,
@@ -56,6 +54,7 @@ pub struct Approved {
     has_row_security: bool,
     written_rows: Option<u64>,
     pub(crate) lifted: Lifted,
+    pub(crate) bound: Vec<Binding>,
     /// Maps the outgoing text to the client's tokens. Text from a saved query is not the client's.
     pub(crate) origins: Option<Spliced>,
 }
@@ -69,8 +68,13 @@ impl Approved {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             sql: std::mem::take(&mut spliced.text),
             kind,
-            shape: shape(request.tokens),
-            parameter_types: lifted.types.clone(),
+            shape: request.tokens.shape(),
+            parameter_types: lifted
+                .types
+                .iter()
+                .copied()
+                .chain(effects.bound.iter().filter_map(|binding| binding.type_oid))
+                .collect(),
             client_parameters: lifted.types.len() - lifted.tokens.len(),
             shares_plan: effects.shares_plan,
             reads_clock: effects.traits.reads_clock || effects.traits.runs_foreign_code,
@@ -80,10 +84,11 @@ impl Approved {
             restricted: effects.restricted,
             relations: effects.relations,
             rules: effects.rules,
-            needs: effects.traits.needs,
+            needs: effects.traits.needs.into_iter().map(|binding| binding.placeholder).collect(),
             has_row_security: effects.has_row_security,
             written_rows: effects.written_rows,
             lifted,
+            bound: effects.bound,
             origins: request.expansion.is_none().then_some(spliced),
         }
     }
@@ -136,12 +141,4 @@ impl Approved {
             + origins
             + 100 * (self.rules.len() + self.relations.len())
     }
-}
-
-fn shape(tokens: &Tokens) -> String {
-    let word = |index| match tokens.kind(index) {
-        Token::Sconst | Token::Usconst | Token::Bconst | Token::Xconst | Token::Iconst | Token::Fconst => "?",
-        _ => tokens.source(index),
-    };
-    (0..tokens.len()).map(word).collect::<Vec<_>>().join(" ")
 }

@@ -14,6 +14,7 @@ use crate::rewrite::literal_class;
 use crate::sql::Tokens;
 
 const CAPACITY_BYTES: u64 = 32 << 20;
+const SHORTER_THAN_A_TOKEN: usize = 40;
 /// Bytes that UTF-8 never uses, so that no text can pass for a separator.
 const END: u8 = 0xFF;
 const LITERAL: u8 = 0xFE;
@@ -73,7 +74,11 @@ impl Cache {
                 literals.filter(|index| !lifted.contains(index)).collect()
             }
             // A command's literal may be a token, which must not outlive its transaction.
-            Verdict::Command(_) if tokens.text.contains(['\'', '$']) => return,
+            Verdict::Command(_)
+                if (0..tokens.len()).any(|index| tokens.source(index).len() > SHORTER_THAN_A_TOKEN) =>
+            {
+                return;
+            }
             Verdict::Command(_) => literals.collect(),
         };
         let mut key = shape_key(context, tokens);

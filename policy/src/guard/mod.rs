@@ -13,7 +13,7 @@ use crate::command::{self, Command};
 use crate::compile::{self, Compiled, Reach, SourceOptions};
 use crate::rewrite::{self, Request, saved};
 use crate::sql::{self, Tokens};
-use crate::{Approved, Code, Policy, Problem, Refusal, Tier, gate};
+use crate::{Approved, Code, Policy, Principal, Problem, Refusal, Tier, gate};
 use cache::{Cache, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -44,11 +44,20 @@ pub enum Statement {
 #[derive(Clone)]
 pub struct Call {
     pub approved: Arc<Approved>,
-    /// In text format, to bind after the client's own parameters.
     pub lifted: Vec<String>,
 }
 
 impl Call {
+    /// Everything to bind after the client's own parameters, in text format: the lifted literals, then
+    /// the parts of the identity that the rules compare with. Check [`Approved::require`] first.
+    pub fn values(&self, principal: &Principal) -> Vec<String> {
+        self.lifted
+            .iter()
+            .cloned()
+            .chain(self.approved.bound.iter().map(|binding| binding.value(principal)))
+            .collect()
+    }
+
     /// Maps an error's position in the outgoing text (characters, from 1) to a byte offset in `text`,
     /// the piece that this call came from.
     pub fn client_offset(&self, text: &str, position: usize) -> Option<usize> {
@@ -106,7 +115,8 @@ impl Guard {
         let reach = self.reach(context.role, context.tier);
         let reach =
             reach.ok_or(Refusal::new(Code::AGENT_UNKNOWN, "this agent has no role on this database"))?;
-        let verdict = judge(reach, context, &piece.tokens)?;
+        let verdict = judge(reach, context, &piece.tokens)
+            .map_err(|refusal| Refusal { shape: Some(piece.tokens.shape().into()), ..refusal })?;
         self.cache.insert(context, &piece.tokens, verdict.clone());
         Ok(statement(verdict, piece))
     }

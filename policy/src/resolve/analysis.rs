@@ -1,15 +1,17 @@
 //! What the resolver finds.
 
 use std::borrow::Cow;
-use std::marker::PhantomData;
-use std::ops::{Index, IndexMut};
 
 use pg_query::protobuf::{RangeTableSample, RangeVar, ResTarget, SelectStmt};
 use pg_query::{Node, NodeEnum};
 
 use super::Class;
+use super::arena::Arena;
+pub use super::arena::{CteId, ItemId, SourceId};
 use crate::catalog::{Column, Relation};
+use crate::sql::identifier;
 pub use crate::system::Place;
+use crate::{Code, Refusal};
 
 #[derive(Default)]
 pub struct Analysis<'a> {
@@ -17,8 +19,7 @@ pub struct Analysis<'a> {
     pub sources: Arena<SourceId, Source>,
     pub ctes: Arena<CteId, Cte<'a>>,
     pub references: Vec<Reference<'a>>,
-    /// The names that no known column or relation has, by location.
-    pub unbound: Vec<(i32, &'a str)>,
+    pub unbound: Vec<Unbound<'a>>,
     pub stars: Vec<Star<'a>>,
     pub conditions: Vec<Condition<'a>>,
     /// Columns that a leakproof comparison ties together, so the planner may apply one's condition to the other.
@@ -152,6 +153,14 @@ pub struct Reference<'a> {
     pub shadowed: bool,
 }
 
+/// A name that no known column or relation has.
+pub struct Unbound<'a> {
+    pub location: i32,
+    pub name: &'a str,
+    /// The tables that lack it. Empty if Postgres might yet find it, or no table is in reach.
+    pub missing_from: Vec<ItemId>,
+}
+
 /// A `*` or `t.*` in a select list, and what it stands for.
 pub struct Star<'a> {
     pub location: i32,
@@ -221,6 +230,35 @@ pub struct Write<'a> {
     pub width: Option<usize>,
 }
 
+impl Analysis<'_> {
+    /// The same answer for a hidden column as for a missing one.
+    pub fn no_such_column(&self, name: &str, among: &[ItemId]) -> Refusal {
+        const MOST_LISTED: usize = 60;
+        let mut available = Vec::new();
+        for item in among.iter().map(|item| &self.items[*item]) {
+            let table = item
+                .name
+                .filter(|_| among.len() > 1)
+                .map(|table| format!("{}.", identifier(table)))
+                .unwrap_or_default();
+            available.extend(
+                item.row
+                    .fields
+                    .iter()
+                    .map(|field| (&field.name, format!("{table}{}", identifier(&field.name)))),
+            );
+        }
+        if available.len() > MOST_LISTED {
+            available.sort_by_cached_key(|(column, _)| strsim::levenshtein(column, name));
+        }
+        let listed: Vec<String> =
+            available.into_iter().map(|(_, spelled)| spelled).take(MOST_LISTED).collect();
+        let message =
+            format!("no column \"{name}\" is available to this agent; available: {}", listed.join(", "));
+        Refusal::new(Code::COLUMN_NOT_GRANTED, message)
+    }
+}
+
 impl<'a> Item<'a> {
     pub fn table(&self) -> Option<(&'a RangeVar, &Table<'a>)> {
         match &self.origin {
@@ -238,57 +276,5 @@ impl<'a> Item<'a> {
     /// Postgres sees all of its columns, so every reference to it must be checked.
     pub fn is_written(&self) -> bool {
         matches!(self.origin, Origin::Target { .. } | Origin::Version { .. })
-    }
-}
-
-/// A position in an [`Arena`]. `KIND` keeps one arena's ids out of another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id<const KIND: char>(pub usize);
-
-pub type ItemId = Id<'i'>;
-pub type SourceId = Id<'s'>;
-pub type CteId = Id<'c'>;
-
-/// A list that only grows, so its ids stay valid.
-pub struct Arena<I, T>(Vec<T>, PhantomData<I>);
-
-impl<I, T> Default for Arena<I, T> {
-    fn default() -> Self {
-        Self(Vec::new(), PhantomData)
-    }
-}
-
-impl<const KIND: char, T> Arena<Id<KIND>, T> {
-    pub fn next_id(&self) -> Id<KIND> {
-        Id(self.0.len())
-    }
-
-    pub fn add(&mut self, value: T) -> Id<KIND> {
-        self.0.push(value);
-        Id(self.0.len() - 1)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (Id<KIND>, &T)> {
-        self.since(Id(0))
-    }
-
-    pub fn since(&self, first: Id<KIND>) -> impl Iterator<Item = (Id<KIND>, &T)> {
-        self.0.iter().enumerate().skip(first.0).map(|(index, value)| (Id(index), value))
-    }
-}
-
-#[expect(clippy::indexing_slicing, reason = "ids come from `add`, and nothing is removed")]
-impl<const KIND: char, T> Index<Id<KIND>> for Arena<Id<KIND>, T> {
-    type Output = T;
-
-    fn index(&self, id: Id<KIND>) -> &T {
-        &self.0[id.0]
-    }
-}
-
-#[expect(clippy::indexing_slicing, reason = "ids come from `add`, and nothing is removed")]
-impl<const KIND: char, T> IndexMut<Id<KIND>> for Arena<Id<KIND>, T> {
-    fn index_mut(&mut self, id: Id<KIND>) -> &mut T {
-        &mut self.0[id.0]
     }
 }

@@ -6,7 +6,7 @@ use pg_query::{Node, NodeEnum};
 use super::leakproof::{built_in, compared};
 use super::{Class, Place, Resolver};
 use crate::sql::tree::{Child, words};
-use crate::{Refusal, allow};
+use crate::{Refusal, allow, system};
 
 impl<'a> Resolver<'a, '_> {
     pub(super) fn optional(&mut self, node: &'a Option<Box<Node>>, place: Place) -> Result<(), Refusal> {
@@ -44,7 +44,7 @@ impl<'a> Resolver<'a, '_> {
                 }
                 self.tally.unplaced +=
                     usize::from(self.catalog.functions_named(name).any(|found| found.volatile));
-                Place::Other
+                if system::takes_oids(name) { Place::Compared } else { Place::Other }
             }
             NodeEnum::JsonArrayAgg(_) | NodeEnum::JsonObjectAgg(_) => {
                 self.tally.aggregates += 1;

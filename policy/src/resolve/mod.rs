@@ -4,6 +4,7 @@
 //! to qualify the SQL in a policy.
 
 mod analysis;
+mod arena;
 mod column_name;
 mod condition;
 mod expression;

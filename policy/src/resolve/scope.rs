@@ -2,9 +2,9 @@
 
 use pg_query::protobuf::ColumnRef;
 
-use super::{Field, ItemId, Origin, Read, Reference, Resolver, Row};
+use super::{Field, ItemId, Origin, Read, Reference, Resolver, Row, Unbound};
+use crate::Refusal;
 use crate::sql::tree::{self, words};
-use crate::{Code, Refusal};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "ctid", "xmin", "xmax", "cmin", "cmax"];
 
@@ -113,7 +113,8 @@ impl<'a> Resolver<'a, '_> {
                 match self.unknown(item, name, is_bare).map_err(|refusal| refusal.at(location))? {
                     Some(field) => (field.item, Some(field), names.len() - 1),
                     None => {
-                        self.found.unbound.push((location, name));
+                        let missing_from = self.tables_lacking(item, name, is_bare);
+                        self.found.unbound.push(Unbound { location, name, missing_from });
                         return Ok(());
                     }
                 }
@@ -177,6 +178,23 @@ impl<'a> Resolver<'a, '_> {
         Ok(None)
     }
 
+    fn tables_lacking(&self, named: Option<ItemId>, name: &str, is_bare: bool) -> Vec<ItemId> {
+        let items = &self.found.items;
+        let may_be_call = self.catalog.functions_named(name).any(|found| {
+            found.accepts(1)
+                && found.arguments.first().is_some_and(|oid| {
+                    self.catalog.type_by_oid(*oid).is_some_and(|taken| ['C', 'P'].contains(&taken.category))
+                })
+        });
+        let among: Vec<ItemId> = match named {
+            Some(item) if !may_be_call => vec![item],
+            None if is_bare => self.items_in_reach().collect(),
+            _ => Vec::new(),
+        };
+        let is_certain = !among.iter().any(|item| items[*item].row.open);
+        among.into_iter().filter(|item| is_certain && items[*item].table().is_some()).collect()
+    }
+
     fn is_hidden_in_target(&self, name: &str) -> bool {
         self.items_in_reach().map(|item| &self.found.items[item]).filter(|item| item.is_written()).any(
             |item| {
@@ -187,14 +205,9 @@ impl<'a> Resolver<'a, '_> {
         )
     }
 
-    /// The same answer for a hidden column as for a missing one.
     pub(super) fn unknown_column(&self, name: &str) -> Refusal {
-        let target = self.items_in_reach().map(|item| &self.found.items[item]).find(|item| item.is_written());
-        let available: Vec<&str> =
-            target.iter().flat_map(|item| &item.row.fields).map(|field| &*field.name).collect();
-        let message =
-            format!("no column \"{name}\" is available to this agent; available: {}", available.join(", "));
-        Refusal::new(Code::COLUMN_NOT_GRANTED, message)
+        let target = self.items_in_reach().find(|item| self.found.items[*item].is_written());
+        self.found.no_such_column(name, target.as_slice())
     }
 
     pub(super) fn read(&mut self, field: &Field<'a>) {

@@ -14,6 +14,15 @@ use crate::sql::{Range, identifier, tree};
 type Ungrouped<'a> = HashSet<(i32, &'a str)>;
 
 impl<'a> Rewriter<'a> {
+    pub(super) fn require_known_columns(&self) -> Result<(), Refusal> {
+        match self.analysis.unbound.iter().find(|unbound| !unbound.missing_from.is_empty()) {
+            Some(unbound) => {
+                Err(self.analysis.no_such_column(unbound.name, &unbound.missing_from).at(unbound.location))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn columns(&mut self) -> Result<(), Refusal> {
         let mut ungrouped = Ungrouped::default();
         for grouping in &self.analysis.groupings {
@@ -45,7 +54,9 @@ impl<'a> Rewriter<'a> {
             match field {
                 Some(field) if !has_equality(field) => drop(ungrouped.insert((location, &field.name))),
                 Some(field) => drop(keys.insert(self.spelled(field))),
-                None => drop(keys.insert(format!("{}.*", self.alias(grouping.item)))),
+                None => {
+                    keys.extend([format!("{}.*", self.alias(grouping.item)), self.whole_row(grouping.item)])
+                }
             }
         }
         let opens = |index: &usize| {
@@ -63,9 +74,24 @@ impl<'a> Rewriter<'a> {
     fn spelled(&self, field: &Field) -> String {
         let (alias, name) = (self.alias(field.item), identifier(&field.name));
         match self.mask_on_target(field) {
-            Some(mask) => mask.on(&alias),
+            Some(mask) => self.rule_on(mask, &alias),
             None if field.merged => name.into(),
             None => format!("{alias}.{name}"),
+        }
+    }
+
+    /// A subquery's row is a record. It gets the table's own type back, if that shows no hidden column.
+    fn whole_row(&self, id: ItemId) -> String {
+        let (item, alias) = (&self.analysis.items[id], self.alias(id));
+        match item.relation().zip(self.grants.get(&id)) {
+            Some((relation, grant)) if self.is_replaced(id) && grant.shows_whole_rows(relation) => {
+                // The cast alone would turn an outer join's missing row into a row of nulls.
+                format!(
+                    "(CASE WHEN {alias}.* IS DISTINCT FROM NULL THEN {alias}.*::{} END)",
+                    relation.qualified()
+                )
+            }
+            _ => alias,
         }
     }
 
@@ -99,9 +125,9 @@ impl<'a> Rewriter<'a> {
             let is_star = self.tokens.kind(self.tokens.name(reference.location, reference.qualifiers).end)
                 == Token::Ascii46;
             let check = if is_star { None } else { self.returning_checks.remove(&reference.location) };
-            if is_renamed || check.is_some() {
-                let alias = self.alias(reference.item);
-                let row = check.map_or(alias.clone(), |check| format!("CASE WHEN {check} THEN {alias} END"));
+            let row = if is_star { self.alias(reference.item) } else { self.whole_row(reference.item) };
+            if is_renamed || check.is_some() || row != self.alias(reference.item) {
+                let row = check.map_or(row.clone(), |check| format!("CASE WHEN {check} THEN {row} END"));
                 let tokens = self.tokens.name(reference.location, reference.qualifiers);
                 let name = item.name.filter(|_| reference.names_column).unwrap_or_default();
                 self.replace_reference(tokens, row, name);

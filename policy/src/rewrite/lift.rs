@@ -81,30 +81,41 @@ impl Lifted {
 }
 
 impl Rewriter<'_> {
-    /// Lifts what can be lifted, and puts in the values that saved queries pin.
-    pub(super) fn parameters(&mut self, may_lift: bool) -> Result<(), Refusal> {
-        if let Some(expansion) = self.request.expansion {
-            self.lifted = Lifted { types: expansion.lifted.types.clone(), tokens: Vec::new() };
-            for index in (0..self.tokens.len()).filter(|index| self.tokens.kind(*index) == Token::Param) {
-                let Some(binding) = expansion.pinned(self.tokens.source(index)) else { continue };
-                self.splice.replace(index..index + 1, self.value_of(binding));
-                self.effects.traits.needs.insert(binding.placeholder.clone());
+    /// Turns literals and identity into parameters, if the statement can take any, and puts in the values
+    /// that saved queries pin.
+    pub(super) fn parameters(&mut self, may_bind: bool) -> Result<(), Refusal> {
+        let Some(expansion) = self.request.expansion else {
+            self.lifted = Lifted::after(self.request.parameter_types, self.request.statement)?;
+            if may_bind {
+                self.lift_literals();
             }
             return Ok(());
+        };
+        self.lifted = Lifted { types: expansion.lifted.types.clone(), tokens: Vec::new() };
+        let parameters = (0..self.tokens.len()).filter(|index| self.tokens.kind(*index) == Token::Param);
+        let pins: Vec<_> = parameters
+            .filter_map(|index| Some((index, expansion.pinned(self.tokens.source(index))?)))
+            .collect();
+        self.effects.traits.needs.extend(pins.iter().map(|(_, binding)| (*binding).clone()));
+        for (index, binding) in pins {
+            self.splice.replace(index..index + 1, self.value_of(binding));
         }
-        self.lifted = Lifted::after(self.request.parameter_types, self.request.statement)?;
+        Ok(())
+    }
+
+    fn lift_literals(&mut self) {
         let mut indexes: Vec<usize> =
             self.analysis.liftable.iter().map(|location| self.tokens.at(*location)).collect();
         indexes.sort_unstable();
         indexes.dedup();
-        if may_lift && indexes.len() <= MAX_LIFTED {
-            for index in indexes {
-                if let Some(parameter) = self.lifted.lift(self.tokens, index) {
-                    self.splice.replace(index..index + 1, parameter);
-                }
+        if indexes.len() > MAX_LIFTED {
+            return;
+        }
+        for index in indexes {
+            if let Some(parameter) = self.lifted.lift(self.tokens, index) {
+                self.splice.replace(index..index + 1, parameter);
             }
         }
-        Ok(())
     }
 
     /// The outgoing text of a constant or a parameter.

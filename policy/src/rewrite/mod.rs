@@ -23,7 +23,7 @@ pub use lift::{Lifted, literal_class};
 pub use write::check;
 
 use crate::catalog::Oid;
-use crate::compile::{AppliedRule, Binding, Grant, Reach, Traits};
+use crate::compile::{AppliedRule, Binding, Grant, Reach, RowSql, Traits};
 use crate::resolve::{Analysis, ItemId};
 use crate::sql::{Splice, Spliced, Tokens};
 use crate::{Kind, Lane, Refusal, allow};
@@ -55,6 +55,8 @@ pub struct Draft {
 #[derive(Default)]
 pub struct Effects {
     pub traits: Traits,
+    /// The parts of the identity that travel as parameters, after the lifted literals.
+    pub bound: Vec<Binding>,
     pub shares_plan: bool,
     pub discards_rows: bool,
     pub needs_approval: bool,
@@ -77,6 +79,8 @@ struct Rewriter<'a> {
     shield: shield::Shield,
     /// Checks that a write's first RETURNING column carries, by that column's location.
     returning_checks: HashMap<i32, String>,
+    /// For each of `effects.bound`, the text that reads its setting and the parameter that replaces it.
+    bound: Vec<(String, String)>,
     effects: Effects,
 }
 
@@ -98,8 +102,10 @@ pub fn rewrite(request: Request) -> Result<Draft, Refusal> {
         lifted: Lifted::default(),
         shield: shield::Shield::default(),
         returning_checks: HashMap::default(),
+        bound: Vec::new(),
         effects: Effects::default(),
     };
+    rewriter.require_known_columns()?;
     rewriter.collect_grants();
     if rewriter.effects.restricted || !analysis.writes.is_empty() {
         request.require_harmless_path()?;
@@ -162,6 +168,15 @@ impl Rewriter<'_> {
     }
 
     fn value_of(&self, binding: &Binding) -> String {
-        binding.sql(&self.request.reach.options.end_user_setting)
+        let setting = binding.sql(&self.request.reach.options.end_user_setting);
+        self.bound
+            .iter()
+            .find(|(from, _)| *from == setting)
+            .map_or(setting, |(_, parameter)| parameter.clone())
+    }
+
+    /// A rule or a mask as it stands in this statement, about the row that goes by `alias`.
+    fn rule_on(&self, rule: &RowSql, alias: &str) -> String {
+        rule.replacing(&self.bound).on(alias)
     }
 }

@@ -174,7 +174,12 @@ impl<'a> Rewriter<'a> {
                 } else {
                     tokens.end = self.tokens.partner(tokens.end) + 1;
                 }
-                // They stay unqualified: `t.name` could be a call, and the gate trusts this text.
+                let fields = &self.analysis.items[id].row.fields;
+                if let Some(unknown) =
+                    columns.iter().find(|name| !fields.iter().any(|field| field.name == **name))
+                {
+                    return Err(self.analysis.no_such_column(unknown, &[id]));
+                }
                 let columns: Vec<_> = columns.into_iter().map(identifier).collect();
                 self.splice.replace(tokens, format!("(SELECT {} FROM {head}{tail})", columns.join(", ")));
             }
@@ -198,7 +203,7 @@ impl<'a> Rewriter<'a> {
         for (column, mask) in grant.visible(relation) {
             let name = identifier(&column.name);
             list.push(match mask {
-                Some(mask) => format!("{} AS {name}", mask.on(ROW)),
+                Some(mask) => format!("{} AS {name}", self.rule_on(mask, ROW)),
                 None if is_fenced && shows_statistics(Class::of_column(column)) => {
                     format!("COALESCE({ROW}.{name}, {ROW}.{name}) AS {name}")
                 }
@@ -215,7 +220,7 @@ impl<'a> Rewriter<'a> {
             }
             list.push(format!("{ROW}.tableoid"));
         }
-        let visible = grant.rows.iter().map(|rows| rows.on(ROW));
+        let visible = grant.rows.iter().map(|rows| self.rule_on(rows, ROW));
         let flags = self.shield.flags.get(&id).into_iter().flatten();
         list.extend(flags.zip(visible).map(|((name, _), visible)| format!("({visible}) IS TRUE AS {name}")));
         Ok(list.join(", "))
@@ -233,10 +238,10 @@ impl<'a> Rewriter<'a> {
     fn subquery_end(&self, id: ItemId, grant: &Grant) -> String {
         let Some(rows) = &grant.rows else { return String::new() };
         if !self.shield.fenced.contains(&id) {
-            return format!(" WHERE {}", rows.on(ROW));
+            return format!(" WHERE {}", self.rule_on(rows, ROW));
         }
         let narrowing: String = self.narrowing(id).map(|comparison| format!(" AND {comparison}")).collect();
-        format!(" WHERE {}{narrowing} OFFSET 0", rows.on(ROW))
+        format!(" WHERE {}{narrowing} OFFSET 0", self.rule_on(rows, ROW))
     }
 
     /// Copies of the caller's plain comparisons on a fenced table, so that it can still use an index.

@@ -105,7 +105,7 @@ impl<'a> Rewriter<'a> {
         let item = &analysis.items[id];
         let takes_flag = match &item.origin {
             Origin::Target { .. } | Origin::Version { .. } => {
-                return self.grants.get(&id)?.rows.as_ref().map(|rows| rows.on(&self.alias(id)));
+                return self.grants.get(&id)?.rows.as_ref().map(|rows| self.rule_on(rows, &self.alias(id)));
             }
             Origin::Table { .. } => true,
             Origin::Subquery { last_target, .. } => last_target.is_some(),

@@ -70,6 +70,20 @@ impl<'a> Tokens<'a> {
         self.text.get(self.bytes(index)).unwrap_or_default()
     }
 
+    /// The statement with every literal blanked out.
+    pub fn shape(&self) -> String {
+        let word = |index| match self.kind(index) {
+            Token::Sconst
+            | Token::Usconst
+            | Token::Bconst
+            | Token::Xconst
+            | Token::Iconst
+            | Token::Fconst => "?",
+            _ => self.source(index),
+        };
+        (0..self.len()).map(word).collect::<Vec<_>>().join(" ")
+    }
+
     /// The token at a parse-tree location.
     pub fn at(&self, location: i32) -> usize {
         self.list.partition_point(|token| token.end <= location)

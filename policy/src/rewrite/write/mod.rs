@@ -44,8 +44,11 @@ impl<'a> Rewriter<'a> {
                         self.stamp_update(write, &conflict.target_list)?;
                         // A conflict with a hidden row must fail before the caller's expressions see that row.
                         if let Some(rule) = rule {
-                            let check =
-                                check::row(&format!("{} AND {}", rule.on(&alias), rule.on("excluded")));
+                            let check = check::row(&format!(
+                                "{} AND {}",
+                                self.rule_on(&rule, &alias),
+                                self.rule_on(&rule, "excluded")
+                            ));
                             self.filter(
                                 &conflict.where_clause,
                                 end,
@@ -57,11 +60,17 @@ impl<'a> Rewriter<'a> {
                 }
                 NodeEnum::UpdateStmt(update) => {
                     self.stamp_update(write, &update.target_list)?;
-                    self.filter_old_rows(&update.where_clause, end, rule.map(|rule| rule.on(&alias)))?;
+                    self.filter_old_rows(
+                        &update.where_clause,
+                        end,
+                        rule.map(|rule| self.rule_on(&rule, &alias)),
+                    )?;
                 }
-                NodeEnum::DeleteStmt(delete) => {
-                    self.filter_old_rows(&delete.where_clause, end, rule.map(|rule| rule.on(&alias)))?
-                }
+                NodeEnum::DeleteStmt(delete) => self.filter_old_rows(
+                    &delete.where_clause,
+                    end,
+                    rule.map(|rule| self.rule_on(&rule, &alias)),
+                )?,
                 _ => {}
             }
             self.check_returned(write, end)?;
@@ -77,7 +86,9 @@ impl<'a> Rewriter<'a> {
     fn row_check(&self, write: &Write) -> String {
         let counted = check::count(self.request.reach.role.limits.written_rows);
         match self.write_rule(write).filter(|_| !matches!(write.statement, NodeEnum::DeleteStmt(_))) {
-            Some(rule) => format!("{} AND {counted}", check::row(&rule.on(&self.alias(write.target)))),
+            Some(rule) => {
+                format!("{} AND {counted}", check::row(&self.rule_on(&rule, &self.alias(write.target))))
+            }
             None => counted,
         }
     }

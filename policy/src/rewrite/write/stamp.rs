@@ -19,10 +19,10 @@ impl Rewriter<'_> {
             return Vec::new();
         };
         let stamps = grant.stamps.iter().filter_map(|(name, stamp)| {
-            let type_sql = relation.column(name)?.base_type_sql.clone();
+            let type_sql = &relation.column(name)?.base_type_sql;
             let value = match stamp {
-                Stamp::Agent => self.value_of(&Binding { placeholder: Placeholder::AgentName, type_sql }),
-                Stamp::EndUser => self.value_of(&Binding { placeholder: Placeholder::EndUser, type_sql }),
+                Stamp::Agent => self.value_of(&Binding::setting(Placeholder::AgentName, type_sql)),
+                Stamp::EndUser => self.value_of(&Binding::setting(Placeholder::EndUser, type_sql)),
                 Stamp::At if type_sql.contains("with time zone") || type_sql.contains("timestamptz") => {
                     "pg_catalog.statement_timestamp()".into()
                 }
