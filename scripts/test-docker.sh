@@ -30,10 +30,10 @@ in_agent() { "${compose[@]}" run --rm -T --entrypoint "$1" agent "${@:2}"; }
 in_rowgate() { docker exec "$("${compose[@]}" ps --quiet rowgate)" "$@"; }
 
 expect "the sample agent reads its end user's orders" '^\(2 rows\)$' agent
-expect "a hidden column is refused" 'rowgate\[column_not_granted\]' agent --command 'SELECT internal_note FROM orders'
+expect "a write is refused" 'rowgate\[read_only\]' agent --command 'DELETE FROM orders'
 expect "the proxy is not root" '^65532$' in_rowgate id -u
 expect "its health check fails when nothing serves" 'not ready' "${compose[@]}" run --rm -T --no-deps rowgate health
-expect "its audit trail holds the refusal" 'column_not_granted' in_rowgate rowgate audit tail
+expect "its audit trail holds the refusal" 'read_only' in_rowgate rowgate audit tail
 expect "it lacks the authority's key" '^ca.crl,ca.crt,database.url,server.crt,server.key$' \
   in_rowgate sh -c 'ls /secrets | paste -sd,'
 expect "the agent has only its own key" '^ca.crt,support-bot.crt,support-bot.key$' \

@@ -11,6 +11,6 @@ done
 # Only rowgate and Postgres are on that network, and this Postgres has no certificate.
 echo "postgres://reader:$(cat reader)@postgres/postgres?sslmode=disable" >database.url
 
-install -m 644 superuser reader /for/postgres
-install -m 600 -o 65532 ca.crt ca.crl server.crt server.key database.url /for/rowgate
-install -m 600 -o 65532 ca.crt support-bot.crt support-bot.key /for/agent
+install -C -m 644 superuser reader /for/postgres
+install -C -m 600 -o 65532 ca.crt ca.crl server.crt server.key database.url /for/rowgate
+install -C -m 600 -o 65532 ca.crt support-bot.crt support-bot.key /for/agent
