@@ -40,7 +40,7 @@ async fn plant_and_search(shared: bool) {
         "zqmarker_row"
     );
     client.query("SELECT * FROM products WHERE name = $1", &[&"zqmarker_parameter"]).await.unwrap();
-    let pending = "UPDATE accounts SET note = $1 /* zqmarker_comment */";
+    let pending = "UPDATE accounts /* zqmarker_comment */ SET note = $1 || 'zqmarker_text'";
     let id = request_id(&client.execute(pending, &[&"zqmarker_pending"]).await.unwrap_err().into());
     assert!(proxy.cli(&["approval", "show", &id]).await.ok().contains("zqmarker_pending"));
     for sql in [
@@ -87,7 +87,8 @@ async fn plant_and_search(shared: bool) {
             && state_holds(&proxy, &id)
             && dump.contains(&id) == shared
     );
-    for secret in [MARKER].into_iter().chain(token.split('.').skip(1)) {
+    // Binary values are handled in hex.
+    for secret in [MARKER, &hex::encode(MARKER)].into_iter().chain(token.split('.').skip(1)) {
         for (place, text) in [("log", &proxy.log()), ("metrics", &metrics), ("shared state", &dump)] {
             assert_eq!(text.lines().find(|line| line.contains(secret)), None, "in the {place}");
         }
