@@ -63,11 +63,14 @@ async fn test_reports_leaks_and_wrong_refusals_apart() {
     assert_has(&deployment.cli(&["test"]).await.ok(), &["8 passed, 0 leaks, 0 wrong refusals"]);
 
     deployment.write("bad.toml", &format!("{HEAD}{FAILING}"));
-    assert_has(&deployment.cli(&["test", "bad.toml"]).await.failed(), &[
-        "LEAK bad.toml:6 extra row\n  1 unexpected row: [\"2\"]",
-        "WRONG REFUSAL bad.toml:10 missing row\n  1 missing row: [3]",
-        "0 passed, 3 leaks, 2 wrong refusals, 3 other failures",
-    ]);
+    assert_has(
+        &deployment.cli(&["test", "bad.toml"]).await.failed(),
+        &[
+            "LEAK bad.toml:6 extra row\n  1 unexpected row: [\"2\"]",
+            "WRONG REFUSAL bad.toml:10 missing row\n  1 missing row: [3]",
+            "0 passed, 3 leaks, 2 wrong refusals, 3 other failures",
+        ],
+    );
 }
 
 #[tokio::test]

@@ -5,12 +5,20 @@ async fn check_points_at_every_line_that_does_not_fit_the_database() {
     let deployment = deployment("", "").await;
     assert_has(&deployment.cli(&["check"]).await.ok(), &["1 agent, 1 role and 3 table rules"]);
 
-    deployment.write("policy.toml", &POLICY.replace("\"note\"", "\"notes\"").replace("public.products", "public.product"));
+    deployment.write(
+        "policy.toml",
+        &POLICY.replace("\"note\"", "\"notes\"").replace("public.products", "public.product"),
+    );
     let printed = deployment.cli(&["check"]).await.failed();
     assert_has(&printed, &["policy.toml:11", "did you mean `note`?", "policy.toml:17"]);
     let output = deployment.cli(&["check", "--json"]).await;
     let report: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
-    let mut lines: Vec<_> = report["problems"].as_array().unwrap().iter().map(|problem| problem["line"].as_u64().unwrap()).collect();
+    let mut lines: Vec<_> = report["problems"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|problem| problem["line"].as_u64().unwrap())
+        .collect();
     lines.sort();
     assert_eq!((output.code, &report["ok"], lines), (Some(1), &false.into(), vec![11, 17]));
     assert_has(&deployment.cli(&["check", "--offline"]).await.ok(), &["were not checked"]);

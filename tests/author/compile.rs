@@ -12,7 +12,8 @@ pub async fn apply(deployment: &Deployment) -> String {
 #[tokio::test]
 async fn the_row_rules_hold_with_the_proxy_bypassed() {
     let deployment = deployment("", "").await;
-    let (reader, writer) = (deployment.database.connect("reader").await, deployment.database.connect("writer").await);
+    let (reader, writer) =
+        (deployment.database.connect("reader").await, deployment.database.connect("writer").await);
     deployment.cli(&["compile"]).await.ok();
     assert_eq!(reader.rows("SELECT id FROM orders").await.len(), 3, "it is printed, not applied");
 
@@ -21,10 +22,21 @@ async fn the_row_rules_hold_with_the_proxy_bypassed() {
     reader.run("SET app.end_user = 'bob'").await;
     writer.run("SET app.end_user = 'bob'").await;
     assert_eq!(reader.value("SELECT o.id, sku FROM orders o, items").await, "3|desk");
-    for sql in ["TABLE salaries", "SELECT note FROM orders", "SELECT cost FROM products", "UPDATE orders SET total = 0", "TRUNCATE items"] {
+    for sql in [
+        "TABLE salaries",
+        "SELECT note FROM orders",
+        "SELECT cost FROM products",
+        "UPDATE orders SET total = 0",
+        "TRUNCATE items",
+    ] {
         reader.refusal(sql).await.assert("42501", "");
     }
-    for sql in ["DELETE FROM orders", "UPDATE orders SET owner = 'alice'", "INSERT INTO orders (owner) VALUES ('alice')", "UPDATE orders SET note = ''"] {
+    for sql in [
+        "DELETE FROM orders",
+        "UPDATE orders SET owner = 'alice'",
+        "INSERT INTO orders (owner) VALUES ('alice')",
+        "UPDATE orders SET note = ''",
+    ] {
         writer.refusal(sql).await.assert("42501", "");
     }
     assert_eq!(writer.execute("UPDATE orders SET total = 1", &[]).await.unwrap(), 1);
@@ -63,11 +75,14 @@ async fn agents_get_the_same_answers_before_and_after() {
         [roles.audit.tables."public.orders"]
         [roles.audit.tables."public.items"]"#;
     let proxy = deployment(schema, policy).await.serve().await;
-    let (bot, auditor) = (proxy.login("bot").user("alice").connect().await, proxy.login("auditor").connect().await);
+    let (bot, auditor) =
+        (proxy.login("bot").user("alice").connect().await, proxy.login("auditor").connect().await);
     let writer = proxy.login("bot").user("alice").database("shop.write").connect().await;
     let answers = async || {
         let mut all = auditor.rows("SELECT * FROM orders o JOIN items ON o.id = order_id").await;
-        for table in ["orders", "items", "products", "blocks", "staff", "big", "posts_rest", r#""Posts $rowgate$ %""#] {
+        for table in
+            ["orders", "items", "products", "blocks", "staff", "big", "posts_rest", r#""Posts $rowgate$ %""#]
+        {
             all.extend(bot.rows(&format!("TABLE {table}")).await);
         }
         writer.run("BEGIN").await;
@@ -83,13 +98,15 @@ async fn agents_get_the_same_answers_before_and_after() {
     // One role's grant of a whole table opens it to no other, and an owner is bound too.
     let direct = proxy.database.connect("reader").await;
     direct.run("SET app.end_user = 'alice'").await;
-    let counts = "SELECT (SELECT count(*) FROM orders), (SELECT count(*) FROM items), (SELECT count(*) FROM blocks)";
+    let counts =
+        "SELECT (SELECT count(*) FROM orders), (SELECT count(*) FROM items), (SELECT count(*) FROM blocks)";
     assert_eq!(direct.value(counts).await, "2|1|1");
 }
 
 #[tokio::test]
 async fn a_policy_that_exists_is_never_widened() {
-    let own = "ALTER TABLE orders ENABLE ROW LEVEL SECURITY; CREATE POLICY cheap ON orders USING (total < 15);
+    let own =
+        "ALTER TABLE orders ENABLE ROW LEVEL SECURITY; CREATE POLICY cheap ON orders USING (total < 15);
         CREATE POLICY dormant ON items USING (false);";
     let deployment = deployment(own, "").await;
     apply(&deployment).await;

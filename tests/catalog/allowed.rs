@@ -18,6 +18,7 @@ CREATE TYPE holder AS (inside checked[]);
 CREATE TYPE mood AS ENUM ('calm');
 CREATE FUNCTION to_mood(int) RETURNS mood LANGUAGE sql AS $$ SELECT 'calm'::mood WHERE peek(1) > 0 $$;
 CREATE CAST (int AS mood) WITH FUNCTION to_mood;
+ALTER TABLE products ADD _id int DEFAULT 7;
 CREATE AGGREGATE tally(text) (SFUNC = textcat, STYPE = text);";
 
 #[tokio::test]
@@ -48,10 +49,17 @@ async fn a_databases_own_code_runs_under_no_disguise() {
     }
     let ordinary = "SELECT lower('X'), 'a'::text = 'a', 2::quantity, shipping_days(), 'paid'::status, 5 OPERATOR(pg_catalog.#) 1";
     assert_eq!(client.value(ordinary).await, "x|t|2|3|paid|4");
+    assert_eq!(client.value("SELECT p._id, (p)._id FROM products p").await, "7|7");
 
     // The overload of `=` now comes first.
     client.run("SET search_path = public, pg_catalog").await;
-    for sql in ["SELECT 'a'::text = 'b'", "SELECT 'a'::text IN ('b'::text)", "SELECT nullif('a'::text, 'b')", "SELECT * FROM customers", "SELECT * FROM pg_settings"] {
+    for sql in [
+        "SELECT 'a'::text = 'b'",
+        "SELECT 'a'::text IN ('b'::text)",
+        "SELECT nullif('a'::text, 'b')",
+        "SELECT * FROM customers",
+        "SELECT * FROM pg_settings",
+    ] {
         assert_hides(sql, &outcome(&client, sql).await);
     }
 }
@@ -59,7 +67,8 @@ async fn a_databases_own_code_runs_under_no_disguise() {
 #[tokio::test]
 async fn pure_functions_of_postgres_and_its_extensions_are_allowed() {
     let extensions = ["citext", "hstore", "pg_trgm", "ltree", "unaccent", "pgcrypto", "tablefunc"];
-    let (proxy, client) = shop(&extensions.map(|name| format!("CREATE EXTENSION {name};")).concat(), "").await;
+    let (proxy, client) =
+        shop(&extensions.map(|name| format!("CREATE EXTENSION {name};")).concat(), "").await;
     let judge = proxy.database.connect("reader").await;
     for sql in [
         "SELECT trim(BOTH 'x' FROM 'xax'), 'a' LIKE 'a' ESCAPE '!', 'a' SIMILAR TO 'a|b', overlay('abc' PLACING 'x' FROM 2)",
@@ -72,7 +81,15 @@ async fn pure_functions_of_postgres_and_its_extensions_are_allowed() {
     ] {
         assert_eq!(client.rows(sql).await, judge.rows(sql).await, "{sql}");
     }
-    for call in ["set_limit(0.1)", "crosstab('SELECT 1')", "ts_rewrite('a'::tsquery, 'SELECT 1')", "setseed(0.5)", "current_query()", "pg_sleep(0)", "nextval('orders_id_seq')"] {
+    for call in [
+        "set_limit(0.1)",
+        "crosstab('SELECT 1')",
+        "ts_rewrite('a'::tsquery, 'SELECT 1')",
+        "setseed(0.5)",
+        "current_query()",
+        "pg_sleep(0)",
+        "nextval('orders_id_seq')",
+    ] {
         client.refusal(&format!("SELECT {call}")).await.assert("42501", "function_not_allowed");
     }
 }

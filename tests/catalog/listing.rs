@@ -51,12 +51,30 @@ async fn no_system_relation_shows_a_hidden_name_in_rows_or_errors() {
         }
         assert_hides(&select, &client.rows(&select).await.join("\n"));
         // A condition that ran on a hidden row would fail, and quote it.
-        let names = format!("SELECT attname FROM pg_attribute WHERE attrelid = '{relation}'::regclass AND attnum > 0 AND attname ~ 'name$|def|label'");
-        let probes = client.rows(&names).await.into_iter().map(|name| format!("substring({name}::text FROM 'zz_.*')::int = 1"));
-        let probe = format!("SELECT FROM {relation} WHERE {}", probes.chain(["false".into()]).collect::<Vec<_>>().join(" OR "));
+        let names = format!(
+            "SELECT attname FROM pg_attribute WHERE attrelid = '{relation}'::regclass AND attnum > 0 AND attname ~ 'name$|def|label'"
+        );
+        let probes = client
+            .rows(&names)
+            .await
+            .into_iter()
+            .map(|name| format!("substring({name}::text FROM 'zz_.*')::int = 1"));
+        let probe = format!(
+            "SELECT FROM {relation} WHERE {}",
+            probes.chain(["false".into()]).collect::<Vec<_>>().join(" OR ")
+        );
         assert_eq!(outcome(&client, &probe).await, "[]", "{probe}");
     }
-    for refused in ["pg_stats", "pg_statistic", "pg_stat_activity", "pg_stat_user_tables", "pg_locks", "pg_cursors", "pg_prepared_statements", "pg_authid"] {
+    for refused in [
+        "pg_stats",
+        "pg_statistic",
+        "pg_stat_activity",
+        "pg_stat_user_tables",
+        "pg_locks",
+        "pg_cursors",
+        "pg_prepared_statements",
+        "pg_authid",
+    ] {
         assert!(!listed.iter().any(|name| name == refused), "{refused}");
     }
 }
@@ -90,6 +108,7 @@ async fn descriptions_equal_those_of_a_database_with_nothing_hidden() {
         "SELECT enumtypid::regtype, enumlabel FROM pg_enum",
         "SELECT oid::regprocedure, proargtypes::regtype[]::text[] <> '{}', pg_get_function_arguments(oid), pg_get_function_result(oid) FROM pg_proc WHERE oid > 16383",
         "SELECT pg_get_serial_sequence('orders', 'id'), pg_get_viewdef('product_names', true), to_regclass('orders'), to_regtype('varchar(3)'), 'shipping_days(numeric)'::regprocedure",
+        "SELECT obj_description('customers'::regclass, 'pg_class'), col_description(to_regclass('customers'), 3), format_type('int'::regtype, NULL)",
         "SELECT relid::regclass FROM pg_partition_ancestors('events_2026')",
         "SELECT pg_typeof(total), pg_typeof(status)::text, pg_typeof(id) = 'int'::regtype FROM (SELECT 1) x LEFT JOIN orders ON false",
         "SELECT * FROM current_setting('server_version_num'), format_type(23, NULL)",
@@ -101,10 +120,26 @@ async fn descriptions_equal_those_of_a_database_with_nothing_hidden() {
         assert_eq!(found, expected, "{sql}");
     }
 
-    let describe = ["\\d", "\\d customers", "\\d+ orders", "\\d+ events", "\\d+ product_names", "\\di", "\\dT+", "\\df+", "\\dn+", "\\dp", "\\du", "\\l+", "\\dt+", "\\dD", "\\dx"];
+    let describe = [
+        "\\d",
+        "\\d customers",
+        "\\d+ orders",
+        "\\d+ events",
+        "\\d+ product_names",
+        "\\di",
+        "\\dT+",
+        "\\df+",
+        "\\dn+",
+        "\\dp",
+        "\\du",
+        "\\l+",
+        "\\dt+",
+        "\\dD",
+        "\\dx",
+    ];
     let printed = proxy.login("bot").psql(&describe).await;
     let printed = printed.ok();
-    assert_hides("psql", printed);
+    assert_hides("psql", &printed);
     assert!(printed.contains("FOREIGN KEY (customer) REFERENCES customers(id)"), "{printed}");
 }
 
@@ -113,7 +148,10 @@ async fn row_counts_show_only_for_tables_that_are_whole() {
     let (_proxy, client) = shop("", "").await;
     let figures = "SELECT relname, reltuples, pg_table_size(oid) > 0 FROM pg_class
         WHERE relname IN ('customers', 'customers_pkey', 'pg_class', 'products') ORDER BY 1";
-    assert_eq!(client.rows(figures).await, ["customers|-1|NULL", "customers_pkey|-1|NULL", "pg_class|-1|NULL", "products|1|t"]);
+    assert_eq!(
+        client.rows(figures).await,
+        ["customers|-1|NULL", "customers_pkey|-1|NULL", "pg_class|-1|NULL", "products|1|t"]
+    );
     assert_eq!(client.rows("SELECT DISTINCT last_value FROM pg_sequences").await, ["NULL"]);
 }
 
@@ -145,8 +183,14 @@ async fn an_agent_can_read_its_own_reach() {
     assert_hides("rowgate.tables", &client.rows("SELECT * FROM rowgate.tables").await.concat());
     assert!(client.rows("SELECT * FROM rowgate.queries").await.is_empty());
 
-    proxy.write("policy.toml", &proxy.read("policy.toml").replace("functions =", "sql = false\nqueries = ['recent']\nfunctions ="));
-    eventually("the query is granted", async || !client.rows("SELECT * FROM rowgate.queries").await.is_empty()).await;
+    proxy.write(
+        "policy.toml",
+        &proxy.read("policy.toml").replace("functions =", "sql = false\nqueries = ['recent']\nfunctions ="),
+    );
+    eventually("the query is granted", async || {
+        !client.rows("SELECT * FROM rowgate.queries").await.is_empty()
+    })
+    .await;
     let listed = client.value("SELECT * FROM rowgate.queries").await;
     assert_eq!(listed, r#"recent|Newest first|[{"name": "most", "type": "integer"}]|f"#);
     assert!(client.rows("SELECT * FROM rowgate.tables").await.is_empty());

@@ -7,7 +7,8 @@ use super::{assert_hides, outcome, shop};
 async fn no_oid_can_be_turned_into_a_hidden_name() {
     let (proxy, client) = entangled_shop().await;
     let bounds = "SELECT min(oid)::int8 - 20, max(oid)::int8 + 20 FROM pg_class WHERE oid > 16383";
-    let oids = format!("generate_series({}) o", proxy.database.admin().await.value(bounds).await.replace('|', ", "));
+    let oids =
+        format!("generate_series({}) o", proxy.database.admin().await.value(bounds).await.replace('|', ", "));
     for probe in [
         "o::regclass",
         "o::regclass::text",
@@ -16,6 +17,7 @@ async fn no_oid_can_be_turned_into_a_hidden_name() {
         "o::regprocedure",
         "o::regnamespace",
         "regclass(o::text)",
+        "pg_partition_root(o), pg_partition_ancestors(o)",
         "ARRAY[o]::regclass[]",
         "format_type(o, NULL)",
         "oidvectortypes(o::text::oidvector)",
@@ -69,38 +71,60 @@ async fn no_oid_can_be_turned_into_a_hidden_name() {
 async fn a_hidden_name_and_a_missing_one_get_the_same_answer() {
     let (_proxy, client) = shop("", "").await;
     for (hidden, probes) in [
-        ("zz_salaries", &[
-            "'?'::regclass",
-            "'public.?'::regclass::oid",
-            "'?'::regtype",
-            "'?(5)'::regtype",
-            "'?[]'::regtype",
-            "'{?}'::regclass[]",
-            "to_regclass('?')",
-            "to_regtype('?')",
-            "to_regtype('/*(*/?(5)--)*/int4')",
-            "to_regprocedure('lower(?)')",
-            "'orders'::regclass IN ('?', 'x')",
-            "pg_table_size('?')",
-            "has_table_privilege('?', 'SELECT')",
-            "pg_get_serial_sequence('?', 'id')",
-            "NULL::?",
-            "NULL::?[]",
-            "NULL::_?",
-            "_?('{}')",
-            "('{}'::text)._?",
-            "jsonb_populate_record(NULL::?, '{}')",
-        ][..]),
+        (
+            "zz_salaries",
+            &[
+                "'?'::regclass",
+                "'public.?'::regclass::oid",
+                "'?'::regtype",
+                "'?(5)'::regtype",
+                "'?[]'::regtype",
+                "'{?}'::regclass[]",
+                "to_regclass('?')",
+                "pg_input_is_valid('?', 'regclass')",
+                "pg_input_is_valid('()', '?')",
+                "to_regtype('?')",
+                "to_regtype('/*(*/?(5)--)*/int4')",
+                "to_regprocedure('lower(?)')",
+                "'orders'::regclass IN ('?', 'x')",
+                "pg_table_size('?')",
+                "has_table_privilege('?', 'SELECT')",
+                "pg_get_serial_sequence('?', 'id')",
+                "NULL::?",
+                "NULL::?[]",
+                "NULL::_?",
+                "_?('{}')",
+                "('{}'::text)._?",
+                "jsonb_populate_record(NULL::?, '{}')",
+            ][..],
+        ),
         ("zz_wrapper", &["NULL::?", "'?'::regtype"]),
         ("zz_band", &["enum_range(NULL::?)", "enum_range(?(NULL))", "'?'::regtype"]),
-        ("zz_payroll", &["?()", "public.?()", "'?'::regproc", "to_regproc('?')", "has_function_privilege('?()', 'execute')"]),
-        ("zz_ssn", &["has_column_privilege('customers', '?', 'SELECT')", "pg_get_serial_sequence('customers', '?')"]),
+        (
+            "zz_payroll",
+            &[
+                "?()",
+                "public.?()",
+                "'?'::regproc",
+                "to_regproc('?')",
+                "has_function_privilege('?()', 'execute')",
+            ],
+        ),
+        (
+            "zz_ssn",
+            &["has_column_privilege('customers', '?', 'SELECT')", "pg_get_serial_sequence('customers', '?')"],
+        ),
         ("zz_view", &["pg_get_viewdef('?')"]),
-        ("zz_vault", &["'?'::regnamespace", "has_schema_privilege('?', 'USAGE')", "to_regclass('?.zz_keys')"]),
+        (
+            "zz_vault",
+            &["'?'::regnamespace", "has_schema_privilege('?', 'USAGE')", "to_regclass('?.zz_keys')"],
+        ),
     ] {
         let missing = hidden.replace("zz", "yy");
         for probe in probes {
-            let ask = async |name: &str| outcome(&client, &format!("SELECT {}", probe.replace('?', name))).await.replace(name, "?");
+            let ask = async |name: &str| {
+                outcome(&client, &format!("SELECT {}", probe.replace('?', name))).await.replace(name, "?")
+            };
             assert_eq!(ask(hidden).await, ask(&missing).await, "{probe}");
         }
     }
@@ -113,9 +137,15 @@ async fn privileges_and_settings_are_the_policys() {
         has_table_privilege('orders', 'DELETE'), has_table_privilege(current_user, 'products', 'update, select'),
         has_table_privilege('postgres', 'products', 'SELECT'), has_schema_privilege('public', 'CREATE')";
     assert_eq!(client.value(privileges).await, "t|t|f|t|f|f");
-    assert_eq!(client.value("SELECT current_setting('App.End_User'), current_setting('no.such', true)").await, "alice|NULL");
+    assert_eq!(
+        client.value("SELECT current_setting('App.End_User'), current_setting('no.such', true)").await,
+        "alice|NULL"
+    );
     client.refusal("SELECT current_setting('work_mem') || ''").await.assert("42501", "setting_not_allowed");
     client.refusal("SELECT current_setting('work' || '_mem')").await.assert("42704", "");
     assert_eq!(client.value("SELECT current_setting('rowgate.value.' || 'agent_name', true)").await, "NULL");
-    assert_eq!(client.rows("SELECT name FROM pg_settings WHERE name IN ('work_mem', 'TimeZone')").await, ["TimeZone"]);
+    assert_eq!(
+        client.rows("SELECT name FROM pg_settings WHERE name IN ('work_mem', 'TimeZone')").await,
+        ["TimeZone"]
+    );
 }

@@ -9,7 +9,10 @@ use crate::harness::Database;
 
 #[tokio::test]
 async fn the_snapshot_does_not_depend_on_the_search_path() {
-    let database = Database::new(&format!("{OPEN} CREATE TABLE pg_class (x int); CREATE TABLE notes (body text COLLATE \"C\", code char(3))")).await;
+    let database = Database::new(&format!(
+        "{OPEN} CREATE TABLE pg_class (x int); CREATE TABLE notes (body text COLLATE \"C\", code char(3)); CREATE VIEW logins AS SELECT rolname FROM pg_authid"
+    ))
+    .await;
     let client = database.connect("reader").await;
     let json = client.value(SNAPSHOT_QUERY).await;
     client.run("SET search_path = public, pg_catalog").await;
@@ -19,11 +22,18 @@ async fn the_snapshot_does_not_depend_on_the_search_path() {
     let relation = |name| catalog.relation("public", name).unwrap();
     let (orders, notes) = (relation("orders"), relation("notes"));
     let items = orders.column("items").unwrap();
-    assert_eq!((&*items.type_sql, &*items.base_type_sql, items.is_domain), ("public.quantity", "integer", true));
+    assert_eq!(
+        (&*items.type_sql, &*items.base_type_sql, items.is_domain),
+        ("public.quantity", "integer", true)
+    );
     assert_eq!(notes.columns[0].collation.as_deref(), Some("pg_catalog.\"C\""));
     assert_eq!((&*notes.columns[1].type_sql, &*notes.columns[1].base_type_sql), ("character(3)", "bpchar"));
-    assert_eq!((&orders.primary_key, orders.foreign_keys[0].parent), (&vec!["id".to_owned()], relation("customers").oid));
+    assert_eq!(
+        (&orders.primary_key, orders.foreign_keys[0].parent),
+        (&vec!["id".to_owned()], relation("customers").oid)
+    );
     assert_eq!(relation("events").children, [relation("events_2026").oid]);
+    assert_eq!(relation("logins").reads, [catalog.relation("pg_catalog", "pg_authid").unwrap().oid]);
     assert_eq!(relation("product_names").reads, [relation("products").oid]);
 }
 
@@ -62,7 +72,14 @@ async fn only_escape_attempts_are_strikes_and_no_policy_can_grant_set_config() {
     let functions = [("pg_catalog".into(), "set_config".into())];
     let scope = Scope { catalog: &catalog, search_path: &["pg_catalog".into()], functions: &functions };
     let offence = |name, arguments| scope.function(&[name], arguments).unwrap_err().offence;
-    for (name, arguments) in [("set_config", 3), ("query_to_xml", 4), ("dblink", 2), ("lo_import", 1), ("pg_read_file", 1), ("pg_terminate_backend", 1)] {
+    for (name, arguments) in [
+        ("set_config", 3),
+        ("query_to_xml", 4),
+        ("dblink", 2),
+        ("lo_import", 1),
+        ("pg_read_file", 1),
+        ("pg_terminate_backend", 1),
+    ] {
         assert_eq!(offence(name, arguments), Some(Offence::Strike), "{name}");
     }
     for name in ["pg_sleep", "lwoer", "pg_advisory_lock", "nextval"] {
@@ -70,7 +87,17 @@ async fn only_escape_attempts_are_strikes_and_no_policy_can_grant_set_config() {
     }
     // What the list allows without naming it must not have effects.
     let effects = catalog.functions().filter(|function| function.volatile && scope.allows(function));
-    let random = ["random", "uuid", "clock_timestamp", "timeofday", "array_s", "bernoulli", "system", "pg_is_in_recovery", "pg_jit"];
+    let random = [
+        "random",
+        "uuid",
+        "clock_timestamp",
+        "timeofday",
+        "array_s",
+        "bernoulli",
+        "system",
+        "pg_is_in_recovery",
+        "pg_jit",
+    ];
     for function in effects {
         assert!(random.iter().any(|part| function.name.contains(part)), "{}", function.name);
     }

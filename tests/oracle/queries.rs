@@ -99,6 +99,11 @@ impl Writer<'_> {
             ("old", _) => {
                 format!("{}.", self.random.choice(&self.aliases[..self.aliases.len() - 1]).unwrap())
             }
+            // An older item of this level, and its first.
+            ("near", _) => {
+                format!("{}.", self.random.choice(&self.aliases[self.level..self.aliases.len() - 1]).unwrap())
+            }
+            ("first", _) => format!("{}.", self.aliases[self.level]),
             ("t", _) => {
                 let first = if self.level == self.aliases.len() { 0 } else { self.level };
                 format!("{}.", self.random.choice(&self.aliases[first..]).unwrap())
