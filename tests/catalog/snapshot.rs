@@ -70,7 +70,8 @@ async fn only_escape_attempts_are_strikes_and_no_policy_can_grant_set_config() {
     let database = Database::new("").await;
     let catalog = Catalog::from_json(&database.admin().await.value(SNAPSHOT_QUERY).await).unwrap();
     let functions = [("pg_catalog".into(), "set_config".into())];
-    let scope = Scope { catalog: &catalog, search_path: &["pg_catalog".into()], functions: &functions };
+    let scope =
+        Scope { catalog: &catalog, search_path: &["pg_catalog".into()], functions: &functions, reach: None };
     let offence = |name, arguments| scope.function(&[name], arguments).unwrap_err().offence;
     for (name, arguments) in [
         ("set_config", 3),

@@ -10,7 +10,7 @@ pub use lists::reads_clock;
 use crate::catalog::{Catalog, FIRST_USER_OID, Function, Oid, Operator, Type};
 use crate::compile::Reach;
 use crate::sql::identifier;
-use crate::{Code, Refusal};
+use crate::{Code, Refusal, system};
 
 /// What decides the meaning of a name, and whether it is allowed.
 #[derive(Clone, Copy)]
@@ -20,6 +20,8 @@ pub struct Scope<'a> {
     pub search_path: &'a [String],
     /// The role's own additions, as schema and name.
     pub functions: &'a [(String, String)],
+    /// With it, a type that only hidden columns use is hidden too.
+    pub reach: Option<Reach<'a>>,
 }
 
 /// One thing that a name could mean.
@@ -32,7 +34,7 @@ struct Meaning<'a> {
 
 impl<'a> Scope<'a> {
     pub(crate) fn of(reach: Reach<'a>, search_path: &'a [String], functions: &'a [(String, String)]) -> Self {
-        Self { catalog: reach.catalog, search_path, functions }
+        Self { catalog: reach.catalog, search_path, functions, reach: Some(reach) }
     }
 
     pub fn function(&self, name: &[&str], arguments: usize) -> Result<(), Refusal> {
@@ -94,9 +96,14 @@ impl<'a> Scope<'a> {
     /// Whether `x.field` could run a function or a cast that is not allowed.
     pub fn hides_call(&self, field: &str) -> bool {
         // `x._t` casts to an array of t's rows, so refusing it only when t exists would reveal that it does.
-        let may_be_array = field.starts_with('_')
-            && !self.catalog.types().any(|composite| composite.fields.iter().any(|name| name == field));
+        let may_be_array = field.starts_with('_') && !self.is_field(field);
         may_be_array || self.calls(&[field], 1).iter().any(Meaning::is_danger)
+    }
+
+    fn is_field(&self, name: &str) -> bool {
+        let mut tables = self.reach.iter().flat_map(Reach::tables);
+        self.catalog.types().any(|composite| composite.fields.iter().any(|field| field == name))
+            || tables.any(|(table, grant)| grant.visible(table).any(|(column, _)| column.name == name))
     }
 
     pub fn allows(&self, function: &Function) -> bool {
@@ -168,6 +175,11 @@ impl<'a> Scope<'a> {
 
     /// `None` if making a value of the type could run or look up something that is not allowed.
     fn relation_in(&self, outer: &Type) -> Option<Option<Oid>> {
+        if outer.oid >= FIRST_USER_OID
+            && self.reach.is_some_and(|reach| system::hides_type(&reach, outer.oid))
+        {
+            return None;
+        }
         let mut relation = None;
         for part in self.catalog.type_and_parts(outer.oid) {
             let casts = self.catalog.casts.iter().filter(|cast| {

@@ -117,7 +117,10 @@ fn arguments(arguments: &[(String, &str)]) -> String {
 fn cast(target: &NameType, site: &Site) -> String {
     let (value, returns) = (target.output("a1", site.place), target.type_at(site.place));
     if !site.array {
-        return guarded(&value, returns, &arguments(&[("a1".into(), target.name)]));
+        let cast = guarded(&value, returns, &arguments(&[("a1".into(), target.name)]));
+        // In `'t'::regclass::oid` the outer cast names the column, and a CASE leaves it to do so.
+        let is_nameless = site.place == Place::Compared && site.column_name == target.name;
+        return if is_nameless { format!("CASE WHEN true THEN {cast} END") } else { cast };
     }
     let elements = format!("(SELECT {} AS a1 FROM @unnest(list) rg_e OFFSET 0) rg_l", target.input("rg_e"));
     let value = format!("CASE WHEN list IS NOT NULL THEN ARRAY(SELECT {value} FROM {elements}) END");

@@ -10,13 +10,15 @@ mod own;
 mod relations;
 mod sight;
 
+use std::collections::HashSet;
 use std::sync::OnceLock;
 
 pub use calls::{Place, Site, takes_oids, wrap};
 pub use own::virtual_table;
 pub use relations::rule;
 
-use crate::catalog::Relation;
+use crate::allow::Scope;
+use crate::catalog::{Oid, Relation};
 use crate::command::readable_names;
 use crate::compile::{Grant, Reach, Stamp};
 use crate::source::{Tier, Verb};
@@ -25,11 +27,22 @@ use sight::{Seen, Sight};
 
 /// Worked out when a role first looks at the catalog.
 #[derive(Default)]
-pub struct Memo(OnceLock<Sets>);
+pub struct Memo(OnceLock<(Sets, HashSet<Oid>)>);
+
+/// Whether the agent's catalog leaves a type out.
+pub fn hides_type(reach: &Reach, oid: Oid) -> bool {
+    worked_out(reach).1.contains(&oid)
+}
 
 fn sets<'a>(reach: &Reach<'a>) -> &'a Sets {
+    &worked_out(reach).0
+}
+
+fn worked_out<'a>(reach: &Reach<'a>) -> &'a (Sets, HashSet<Oid>) {
     reach.memo().0.get_or_init(|| {
-        let (catalog, scope, tables) = (&*reach.catalog, reach.scope(&[]), reach.tables());
+        let (catalog, tables) = (reach.catalog, reach.tables());
+        // Without the reach, or it would ask for what is being worked out.
+        let scope = Scope { reach: None, ..reach.scope(&[]) };
         let granted = tables.iter().map(|(relation, grant)| {
             let number = |index: usize| relation.columns.get(index).map(|column| column.number);
             let is_closed = grant.listed || grant.columns.len() < relation.columns.len();
@@ -54,7 +67,8 @@ fn sets<'a>(reach: &Reach<'a>) -> &'a Sets {
         let is_plain = |oid: &&u32| scope.type_oid(**oid) == Ok(None);
         sets.numbers("plain_type", "oid", sight.types.iter().filter(is_plain));
         sets.names("setting", settings(reach));
-        sets
+        let hidden = catalog.types().map(|found| found.oid).filter(|oid| !sight.types.contains(oid));
+        (sets, hidden.collect())
     })
 }
 

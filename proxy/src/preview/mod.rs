@@ -18,7 +18,7 @@ pub struct Explanation {
     pub relations: Vec<String>,
     pub rules: Vec<Cited>,
     pub sql: Option<String>,
-    /// Literals that are sent as parameters, by their numbers.
+    /// Literals and identity that are sent as parameters, by their numbers.
     pub lifted: Vec<(usize, String)>,
 }
 
@@ -54,8 +54,9 @@ fn explain(caller: &Caller, text: &str, decision: Result<Statement, Refusal>) ->
             explanation.rules = approved.rules.iter().map(cite).collect();
             explanation.relations.clone_from(&approved.relations);
             explanation.sql = Some(approved.sql.trim().into());
-            explanation.lifted =
-                (approved.client_parameters + 1..).zip(call.lifted.iter().cloned()).collect();
+            explanation.lifted = (approved.client_parameters + 1..)
+                .zip(call.values(&caller.principal()).iter().map(ToString::to_string))
+                .collect();
             if approved.needs_approval {
                 explanation.verdict = "needs approval";
             }

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
-use rowgate_policy::allow::Scope;
-use rowgate_policy::sql::names;
 use rowgate_policy::{Guard, Lane, Policy};
 use serde_json::json;
 
@@ -88,10 +86,8 @@ fn lanes_without_url<'a>(config: &'a Config, policy: &'a Policy) -> impl Iterato
 fn spoiled_operators(guard: &Guard) -> BTreeSet<String> {
     let catalog = &guard.catalog;
     let mut warnings = BTreeSet::new();
-    for (name, role) in guard.policy.roles.iter().filter(|(_, role)| *role.source == guard.options.name) {
-        let added = role.functions.iter().filter_map(|name| <[String; 2]>::try_from(names(name, '.')?).ok());
-        let functions: Vec<(String, String)> = added.map(Into::into).collect();
-        let scope = Scope { catalog, search_path: &[], functions: &functions };
+    for reach in guard.reaches() {
+        let scope = reach.scope(&[]);
         for operator in catalog.operators().filter(|operator| !scope.allows_operator(operator)) {
             let is_standard = catalog.operators_named(&operator.name).any(|other| other.built_in);
             let Some(function) = catalog.function_by_oid(operator.function).filter(|_| is_standard) else {
@@ -100,7 +96,7 @@ fn spoiled_operators(guard: &Guard) -> BTreeSet<String> {
             warnings.insert(format!(
                 "schema {} overloads the operator {} with {}.{}, so role `{}` may be refused that operator while the \
                  schema is on its search path; if the function is harmless, add it to the role's `functions`",
-                operator.schema, operator.name, function.schema, function.name, name.value
+                operator.schema, operator.name, function.schema, function.name, reach.role_name
             ));
         }
     }

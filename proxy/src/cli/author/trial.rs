@@ -106,16 +106,20 @@ async fn statement(connection: &mut Connection, caller: &Caller, call: &Call) ->
     } else {
         u32::try_from(limits.rows).map_or(0, |rows| rows.saturating_add(1))
     };
-    Ok(match exchange(connection, &approved.sql, &approved.parameter_types, &call.lifted, most).await? {
-        Outcome::Failed(sqlstate, message) => {
-            approved.refusal_for(&sqlstate, &message).map_or(Outcome::Failed(sqlstate, message), Into::into)
-        }
-        Outcome::Rows(_, count) if approved.discards_rows => Outcome::Rows(Vec::new(), count),
-        Outcome::Rows(rows, _) if rows.len() as u64 > limits.rows => {
-            Refusal::new(ROW_LIMIT, format!("the result has more than {} rows", limits.rows)).into()
-        }
-        outcome => outcome,
-    })
+    Ok(
+        match exchange(connection, &approved.sql, &approved.parameter_types, &call.values(&principal), most)
+            .await?
+        {
+            Outcome::Failed(sqlstate, message) => approved
+                .refusal_for(&sqlstate, &message)
+                .map_or(Outcome::Failed(sqlstate, message), Into::into),
+            Outcome::Rows(_, count) if approved.discards_rows => Outcome::Rows(Vec::new(), count),
+            Outcome::Rows(rows, _) if rows.len() as u64 > limits.rows => {
+                Refusal::new(ROW_LIMIT, format!("the result has more than {} rows", limits.rows)).into()
+            }
+            outcome => outcome,
+        },
+    )
 }
 
 const ROW_LIMIT: Code = Code::new("row_limit", "54000");
