@@ -113,7 +113,7 @@ async fn the_arguments_of_execute_pass_the_gate() {
     client.run("PREPARE q(text) AS SELECT $1 || body FROM notes").await;
     assert_eq!(client.rows("EXECUTE q(upper('x'))").await, ["Xa"]);
     client.refusal("EXECUTE q(pg_read_file('x'))").await.assert("42501", "function_not_allowed");
-    assert_eq!(client.refusal("EXECUTE q((SELECT secret FROM notes))").await.sqlstate, "42703");
+    client.refusal("EXECUTE q((SELECT secret FROM notes))").await.assert("42501", "column_not_granted");
     client.refusal("PREPARE bad AS TABLE pg_stats").await.assert("42501", "table_not_granted");
     assert!(!client.rows("EXPLAIN EXECUTE q('x')").await.is_empty());
 }

@@ -143,10 +143,10 @@ impl Link {
         statement: Option<&str>,
         arguments: Arguments,
         origin: &Arc<Prepared>,
-        lifted: &[String],
+        more: &[impl AsRef<str>],
     ) {
         self.unnamed = self.unnamed.filter(|_| statement.is_some());
-        frontend::bind(&mut self.out, portal, statement.unwrap_or_default(), arguments, lifted);
+        frontend::bind(&mut self.out, portal, statement.unwrap_or_default(), arguments, more);
         self.expect(Reply::Bound, Some(origin));
     }
 

@@ -55,7 +55,7 @@ impl Machine {
                         None,
                         Arguments { results: arguments.results, ..Arguments::default() },
                         prepared,
-                        &[],
+                        &[""; 0],
                     );
                     (Role::Fetch, false)
                 }
@@ -74,6 +74,7 @@ impl Machine {
     fn bind_call(&mut self, name: &str, prepared: &Arc<Prepared>, call: &Call, arguments: Arguments) -> Step {
         let approved = &*call.approved;
         approved.require(&self.caller.principal())?;
+        let values = call.values(&self.caller.principal());
         let writes = approved.kind == Kind::Write;
         if writes && self.transaction.modes.read_only {
             return Err(Refusal::new(Code::READ_ONLY, "cannot write in a read-only transaction").into());
@@ -91,7 +92,7 @@ impl Machine {
         }
         let link = self.link()?;
         let statement = link.prepare(approved, prepared);
-        link.bind(name, statement.as_deref(), arguments, prepared, &call.lifted);
+        link.bind(name, statement.as_deref(), arguments, prepared, &values);
         (self.transaction.is_frozen, self.transaction.has_snapshot) = (true, true);
         self.transaction.read_clock |= approved.reads_clock;
         Ok(())
