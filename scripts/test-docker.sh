@@ -45,12 +45,12 @@ reach="timeout 3 bash -c ': </dev/tcp/$address/5432' && echo reached || echo 'no
 expect "the proxy reaches Postgres" '^reached$' in_rowgate sh -c "$reach"
 expect "the agent has no path to Postgres" '^no path$' in_agent sh -c "$reach"
 
-expect "the demo runs on Postgres in Docker" "^psql 'postgresql://" \
-  cargo run --locked --quiet -- demo --once --image "$POSTGRES_IMAGE"
-
 docker run --detach --name "$name" --publish 127.0.0.1::5432 --shm-size 256m \
   --env POSTGRES_HOST_AUTH_METHOD=trust --env POSTGRES_INITDB_ARGS='--no-locale --encoding=UTF8' \
   "$POSTGRES_IMAGE" -c fsync=off -c max_connections=400 -c timezone=UTC >/dev/null
 expect "Postgres starts in Docker" '^ready$' docker exec "$name" \
   timeout 60 sh -c 'until pg_isready --quiet --host 127.0.0.1; do sleep 0.2; done; echo ready'
 ROWGATE_TEST_PG_PORT=$(docker port "$name" 5432 | cut -d: -f2) cargo test --locked --workspace --test suite
+
+expect "the demo runs on Postgres in Docker" "^psql 'postgresql://" \
+  "${CARGO_TARGET_DIR:-target}/debug/rowgate" demo --once --image "$POSTGRES_IMAGE"
