@@ -43,6 +43,8 @@ async fn a_record_is_there_when_its_answer_arrives_and_says_who_saw_what() {
     );
     assert!(found[0]["shape"] == found[1]["shape"] && found[0]["shape"] != found[2]["shape"]);
 
+    assert!(found[3]["shape"].is_string() && found[3]["shape"] != found[2]["shape"]);
+
     proxy.login("helpdesk").password("forged").try_connect().await.err().unwrap();
     assert_eq!(records(&proxy, "event", "login_failed")[0]["agent"], "helpdesk");
     let refused = command(&proxy, "audit tail --verdict refused --json").await.json();

@@ -70,6 +70,10 @@ impl<'a> Outcome<'a> {
         }
     }
 
+    pub(super) fn refused_shape(self) -> Option<&'a str> {
+        if let Self::Refused(refusal) = self { refusal.shape.as_deref() } else { None }
+    }
+
     pub(super) fn write(self, record: &mut Record) {
         record.field("verdict", self.verdict()).optional("code", self.code());
         match self {

@@ -70,12 +70,16 @@ impl Checkpoint {
         })
     }
 
+    fn shape_name(&self, shape: &str) -> String {
+        self.audit_key.name("shape", shape)
+    }
+
     /// The audit fields that follow from an approved statement, rendered once for all its executions.
     fn statement_fields(&self, policy: &Policy, approved: &Approved) -> Arc<[u8]> {
         self.statements.get(&approved.id).unwrap_or_else(|| {
             let fields: Arc<[u8]> = Arc::from(Record::fields(|record| {
                 record.field("policy", &self.policy_version(policy));
-                record.field("shape", &self.audit_key.name("shape", &approved.shape));
+                record.field("shape", &self.shape_name(&approved.shape));
                 record.field("relations", &approved.relations).field("rules", &approved.rules);
             }));
             self.statements.insert(approved.id, fields.clone());
@@ -140,7 +144,9 @@ impl Pass {
         record.field("role", decision.role).field("tier", decision.tier.name());
         match decision.approved {
             Some(approved) => record.extend(&self.checkpoint.statement_fields(decision.policy, approved)),
-            None => record.field("policy", &self.checkpoint.policy_version(decision.policy)),
+            None => record
+                .field("policy", &self.checkpoint.policy_version(decision.policy))
+                .optional("shape", outcome.refused_shape().map(|shape| self.checkpoint.shape_name(shape))),
         };
         outcome.write(&mut record);
         record.field("micros", &u64::try_from(elapsed.as_micros()).unwrap_or(u64::MAX)).end();

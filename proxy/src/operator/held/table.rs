@@ -5,8 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rowgate_policy::Guard;
 use rowgate_policy::catalog::Relation;
+use rowgate_policy::compile::column_named;
 use rowgate_policy::source::{Provenance, Text};
-use rowgate_policy::sql::{identifier, names, quoted};
+use rowgate_policy::sql::{identifier, quoted};
 use tokio_postgres::{Client, Transaction};
 
 use super::Selection;
@@ -66,7 +67,7 @@ impl Table {
         let keys = [("agent", agent), ("end_user", end_user), ("at", at), ("event", event), ("held", held)];
         let stamp = |(key, name): (_, &Option<Text>)| {
             let name = name.as_ref()?;
-            let column = relation.column(name).or_else(|| relation.column(names(name, '.')?.first()?));
+            let column = column_named(relation, name);
             Some(Stamp { key, column: column.map_or(&name.value, |column| &column.name).clone() })
         };
         let stamps = keys.into_iter().filter_map(stamp).collect();
