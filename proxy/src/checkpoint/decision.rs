@@ -11,8 +11,7 @@ use crate::audit::{AuditId, Record};
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub id: AuditId,
-    /// What is left of the agent's rows for the hour.
-    pub rows_left: u64,
+
     pub(super) issued: Instant,
 }
 

@@ -98,12 +98,12 @@ impl Pass {
 
     /// A ticket that admits nothing, to record a refusal with.
     pub fn ticket(&self) -> Ticket {
-        Ticket { id: self.checkpoint.next_id(), rows_left: u64::MAX, issued: Instant::now() }
+        Ticket { id: self.checkpoint.next_id(), issued: Instant::now() }
     }
 
     /// Lets one statement run, if the agent's budgets allow it and its tier is known.
     pub fn admit(&self, agent: &Agent) -> Result<Ticket, Refusal> {
-        let mut ticket = self.ticket();
+        let ticket = self.ticket();
         let age = ticket.issued - self.checkpoint.opened;
         self.checkpoint.check_fresh(age)?;
         if self.standing.unsaved.load(Relaxed) > 0 {
@@ -111,7 +111,7 @@ impl Pass {
         }
         if let Some(limit) = agent.budget.rows_per_hour {
             let left = self.standing.rows.left(age, limit);
-            ticket.rows_left = left.map_err(|wait| spent(ROW_BUDGET, limit, "rows an hour", wait))?;
+            left.map_err(|wait| spent(ROW_BUDGET, limit, "rows an hour", wait))?;
         }
         if let Some(limit) = agent.budget.statements_per_minute {
             let taken = self.standing.statements.take(age, limit);
