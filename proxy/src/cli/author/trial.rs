@@ -6,12 +6,13 @@ use std::collections::hash_map::Entry;
 use anyhow::Context;
 use bytes::BytesMut;
 use rowgate_policy::catalog::Oid;
-use rowgate_policy::{Call, Code, Kind, Lane, Refusal, Statement, split};
+use rowgate_policy::{Call, Kind, Lane, Refusal, Statement, split};
 use tokio::io::AsyncWriteExt;
 
 use crate::checkpoint::APPROVAL_REQUIRED;
 use crate::config::Config;
 use crate::preview::Caller;
+use crate::session::ROW_LIMIT;
 use crate::upstream::Connection;
 use crate::wire::frontend::{self, Arguments};
 use crate::wire::{Body, Notice, read_frame};
@@ -122,7 +123,6 @@ async fn statement(connection: &mut Connection, caller: &Caller, call: &Call) ->
     )
 }
 
-const ROW_LIMIT: Code = Code::new("row_limit", "54000");
 
 async fn command(connection: &mut Connection, sql: &str, values: &[String]) -> anyhow::Result<()> {
     match exchange(connection, sql, &[], values, 0).await? {
