@@ -44,6 +44,8 @@ with psycopg.connect(DSN) as connection:
         assert list(copy.rows()) == [("1", "10.50")]
 
     connection.commit()
+    # Sent over TLS, and fails unless the server ends that connection cleanly.
+    connection.cancel_safe()
     connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
     print(connection.execute("SELECT table_name, column_name FROM information_schema.columns").fetchall())
 
