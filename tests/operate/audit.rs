@@ -241,3 +241,17 @@ async fn a_trail_on_standard_output_verifies_too() {
     proxy.write("collected.jsonl", &trail.replacen("\"rows\":2", "\"rows\":0", 1));
     assert!(command(&proxy, "audit verify collected.jsonl").await.failed().contains("record 2 was altered"));
 }
+
+#[tokio::test]
+async fn a_flood_of_failed_logins_does_not_flood_the_trail() {
+    let proxy = shop().await.serve().await;
+    for _ in 0..620 {
+        let mut plaintext =
+            Raw::over(tokio::net::TcpStream::connect(("127.0.0.1", proxy.port)).await.unwrap());
+        plaintext.log_in(&[("user", "bot")], None).await.unwrap_err();
+    }
+    assert_eq!(records(&proxy, "event", "login_failed").len(), 600);
+    let deployment = stop(proxy).await;
+    let counts = records(&deployment, "event", "logins_failed");
+    assert_eq!(counts.iter().map(|record| record["count"].as_u64().unwrap()).sum::<u64>(), 20);
+}

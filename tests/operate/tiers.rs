@@ -96,6 +96,24 @@ async fn one_end_user_cannot_stop_everyones_agent() {
 }
 
 #[tokio::test]
+async fn on_a_shared_connection_strikes_follow_the_token() {
+    let proxy = shop().await.serve().await;
+    let pooled = proxy.login("helpdesk").password("-").connect().await;
+    let act_for = async |user| {
+        pooled.run("ROLLBACK").await;
+        pooled.run(&format!("BEGIN; SET LOCAL rowgate.token = '{}'", proxy.issuer.token(user))).await;
+    };
+    for user in ["mallory", "alice", "mallory", "alice", "mallory"] {
+        act_for(user).await;
+        pooled.refusal(ESCAPE).await;
+    }
+    for (user, quarantined) in [("alice", false), ("mallory", true), ("bob", false)] {
+        act_for(user).await;
+        assert_eq!(is_quarantined(&pooled).await, quarantined, "{user}");
+    }
+}
+
+#[tokio::test]
 async fn commands_work_with_no_server_and_a_stored_tier_overrides_the_file() {
     let deployment = shop().await;
     command(&deployment, "agent promote new-1").await.ok();

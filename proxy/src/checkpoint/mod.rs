@@ -179,8 +179,12 @@ impl Checkpoint {
         if self.audit_failing.load(Relaxed) { Err(audit_unavailable()) } else { Ok(()) }
     }
 
-    /// Puts the whole trail on disk and under the head file.
+    /// Puts the whole trail on disk and under the head file, with the failed logins that were only counted.
     pub fn close(&self) {
+        let count = self.unrecorded_logins.swap(0, Relaxed);
+        if count > 0 && self.event("logins_failed", |record| _ = record.field("count", &count)).is_err() {
+            self.unrecorded_logins.fetch_add(count, Relaxed);
+        }
         if let Err(error) = self.trail.seal() {
             self.audit_failed(&error);
         }

@@ -81,11 +81,6 @@ async fn sweep(checkpoint: Weak<Checkpoint>) {
     loop {
         sleep(SWEEP).await;
         let Some(checkpoint) = checkpoint.upgrade() else { return };
-        let count = checkpoint.unrecorded_logins.swap(0, Relaxed);
-        if count > 0 && checkpoint.event("logins_failed", |record| _ = record.field("count", &count)).is_err()
-        {
-            checkpoint.unrecorded_logins.fetch_add(count, Relaxed);
-        }
         if let Err(error) = checkpoint.store.expire_approvals().await {
             tracing::debug!(error = format!("{error:#}"), "cannot expire approvals");
         }
