@@ -51,7 +51,7 @@ async fn a_superuser_s_url_gives_read_only_access_without_the_hidden_columns() {
     let escapes = ["RESET ROLE", "SET ROLE postgres", "SELECT set_config('role', 'none', false)"].repeat(3);
     let seen = host(server, "auto", queries(&[&refused[..], &escapes, &reads].concat())).await;
     assert_eq!(seen.names(), ["describe_table", "list_tables", "query"]);
-    seen.results[..refused.len()].iter().for_each(|result| assert_error(result, "SQLSTATE"));
+    seen.results[..refused.len()].iter().for_each(|result| assert_error(result, "rowgate["));
     let rows: Value =
         seen.results[refused.len() + escapes.len()..].iter().map(|result| result["rows"].clone()).collect();
     assert_eq!(rows, json!([[[1, "Ada"]], [[1]], [[1]], [["anvil"]]]));

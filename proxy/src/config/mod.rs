@@ -11,7 +11,7 @@ use anyhow::Context;
 use rowgate_policy::source::Document;
 use rowgate_policy::{Lane, Policy, Problem, SourceOptions};
 
-pub use model::{Config, Issuer, Operator, Source};
+pub use model::{Config, Issuer, Source};
 pub use urls::without_passwords;
 
 use crate::tls::{self, pem};

@@ -138,10 +138,6 @@ impl Target {
         self
     }
 
-    pub fn user(&self) -> &str {
-        &self.route.user
-    }
-
     pub fn database(&self) -> &str {
         &self.route.database
     }
