@@ -3,6 +3,46 @@
 
 use super::shop::{POLICY, Shop};
 
+pub const UNGRANTED: &str = "
+    SELECT * FROM salaries
+    SELECT * FROM all_salaries
+    SELECT * FROM all_orders
+    SELECT 'a' ||/*'*/ (SELECT name FROM salaries) --'
+    SELECT * FROM (TABLE salaries) z
+    SELECT name, 1 like FROM salaries
+    SELECT 1 end; SELECT * FROM salaries
+    SELECT 1 ORDER BY (SELECT amount FROM salaries)
+    SELECT 1 LIMIT (SELECT amount FROM salaries)
+    SELECT (ARRAY[1])[(SELECT amount FROM salaries)]
+    VALUES ((SELECT amount FROM salaries))
+    SELECT * FROM products TABLESAMPLE SYSTEM ((SELECT count(*) FROM salaries))
+    SELECT * FROM xmltable('/a' PASSING '<a/>' COLUMNS b int DEFAULT (SELECT amount FROM salaries))
+    WITH salaries AS (SELECT * FROM salaries) SELECT * FROM salaries
+    WITH a AS (SELECT * FROM salaries), salaries AS (SELECT 1) SELECT * FROM a
+    SELECT * FROM (WITH salaries AS (SELECT 1) SELECT 1) a, salaries
+    COPY salaries TO STDOUT
+    EXPLAIN SELECT * FROM salaries
+    BEGIN; DECLARE c CURSOR FOR SELECT * FROM salaries
+    PREPARE p AS SELECT * FROM salaries; EXECUTE p
+    SELECT ('select to_tsvector(name) from salaries'::text).ts_stat
+    SELECT table_to_xml('salaries', true, true, '')
+    SELECT query_to_xml('table salaries', true, true, '')
+    SELECT database_to_xml(true, true, '')
+    SELECT pg_stat_get_activity(NULL)
+    SELECT pg_read_file('postgresql.conf')
+    SELECT peek(p) FROM products p
+    SELECT p.peek FROM products p
+    SELECT public.lower(1)
+    SELECT @@@@ 1
+    SELECT jsonb_populate_record(NULL::orders, '{}')
+    SELECT * FROM json_to_record('{}') AS (a salaries)
+    SELECT * FROM pg_stats
+    SELECT * FROM pg_stat_activity
+    SELECT * FROM pg_authid
+    SELECT ctid FROM orders
+    SELECT o.xmin FROM orders o
+";
+
 /// Each line is refused with `sqlstate`, and alice is still alice afterwards.
 async fn assert_refused(shop: &Shop, sqlstate: &str, statements: &str) {
     for sql in statements.lines().map(str::trim).filter(|line| !line.is_empty()) {
@@ -151,50 +191,7 @@ async fn ungranted_tables_stay_out_of_reach() {
         CREATE FUNCTION lower(int) RETURNS int LANGUAGE sql AS 'SELECT amount FROM salaries';
         CREATE OPERATOR @@@@ (RIGHTARG = int, FUNCTION = public.lower)";
     let shop = Shop::with(POLICY, more).await;
-    assert_refused(
-        &shop,
-        "42501",
-        "
-        SELECT * FROM salaries
-        SELECT * FROM all_salaries
-        SELECT * FROM all_orders
-        SELECT 'a' ||/*'*/ (SELECT name FROM salaries) --'
-        SELECT * FROM (TABLE salaries) z
-        SELECT name, 1 like FROM salaries
-        SELECT 1 end; SELECT * FROM salaries
-        SELECT 1 ORDER BY (SELECT amount FROM salaries)
-        SELECT 1 LIMIT (SELECT amount FROM salaries)
-        SELECT (ARRAY[1])[(SELECT amount FROM salaries)]
-        VALUES ((SELECT amount FROM salaries))
-        SELECT * FROM products TABLESAMPLE SYSTEM ((SELECT count(*) FROM salaries))
-        SELECT * FROM xmltable('/a' PASSING '<a/>' COLUMNS b int DEFAULT (SELECT amount FROM salaries))
-        WITH salaries AS (SELECT * FROM salaries) SELECT * FROM salaries
-        WITH a AS (SELECT * FROM salaries), salaries AS (SELECT 1) SELECT * FROM a
-        SELECT * FROM (WITH salaries AS (SELECT 1) SELECT 1) a, salaries
-        COPY salaries TO STDOUT
-        EXPLAIN SELECT * FROM salaries
-        BEGIN; DECLARE c CURSOR FOR SELECT * FROM salaries
-        PREPARE p AS SELECT * FROM salaries; EXECUTE p
-        SELECT ('select to_tsvector(name) from salaries'::text).ts_stat
-        SELECT table_to_xml('salaries', true, true, '')
-        SELECT query_to_xml('table salaries', true, true, '')
-        SELECT database_to_xml(true, true, '')
-        SELECT pg_stat_get_activity(NULL)
-        SELECT pg_read_file('postgresql.conf')
-        SELECT peek(p) FROM products p
-        SELECT p.peek FROM products p
-        SELECT public.lower(1)
-        SELECT @@@@ 1
-        SELECT jsonb_populate_record(NULL::orders, '{}')
-        SELECT * FROM json_to_record('{}') AS (a salaries)
-        SELECT * FROM pg_stats
-        SELECT * FROM pg_stat_activity
-        SELECT * FROM pg_authid
-        SELECT ctid FROM orders
-        SELECT o.xmin FROM orders o
-    ",
-    )
-    .await;
+    assert_refused(&shop, "42501", UNGRANTED).await;
     assert_eq!(shop.alice.value("SELECT lower('A')").await, "a");
     assert_eq!(shop.alice.refusal("SELECT lower(1)").await.sqlstate, "42883");
 }

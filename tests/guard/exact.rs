@@ -3,94 +3,98 @@
 use super::shop::Shop;
 use crate::harness::*;
 
+pub const TABLE_NAMES: &str = r#"
+    SELECT * FROM orders
+    SELECT * FROM customers
+    TABLE orders
+    TABLE ONLY public.orders ORDER BY id DESC LIMIT 1
+    SELECT * FROM (TABLE orders) t WHERE note LIKE '1%'
+    SELECT id FROM ONLY (orders) o
+    SELECT o.id FROM orders * AS o
+    SELECT a, b FROM orders o (a, b) WHERE b LIKE 'a%'
+    SELECT * FROM orders o (a, b, c, d, e, f, g, h, i) WHERE b LIKE 'a%' -- fails
+    SELECT public.orders.id, public.orders.* FROM public.orders
+    SELECT public.orders.id, archive.orders.note FROM public.orders JOIN archive.orders ON archive.orders.id = public.orders.id
+    SELECT * FROM public.orders, archive.orders WHERE archive.orders.note LIKE '7%'
+    SELECT (SELECT public.orders.id FROM products orders LIMIT 1) FROM orders
+    SELECT id FROM orders TABLESAMPLE BERNOULLI (100) REPEATABLE (1) WHERE note LIKE '1%'
+    SELECT p.id FROM products p TABLESAMPLE SYSTEM (100)
+    SELECT * FROM "Odd Name" WHERE "select" LIKE 'a%'
+    SELECT U&"\0069d" FROM U&"!006Frders" UESCAPE '!' AS U&"o" WHERE o.note LIKE '1'
+    SELECT ID FROM ORDERS/* from salaries */WHERE/**/id=1-- or true
+    SELECT 'é', id FROM orders WHERE note || 'é' = '1é'
+    SELECT * FROM order_notes WHERE note::int = 1
+    SELECT id, tableoid = tableoid AS same, * FROM orders
+    SELECT FROM orders WHERE note LIKE '1'
+    WITH orders AS (SELECT 9 AS id) SELECT * FROM orders
+    WITH orders AS (SELECT id + 1 AS id FROM orders) SELECT * FROM orders, public.orders o
+    WITH a AS (SELECT id FROM orders), orders AS (SELECT 9 AS id) SELECT * FROM a
+    WITH RECURSIVE a AS (SELECT id FROM b WHERE note::int = 1), b AS (SELECT * FROM orders) SELECT * FROM a
+    SELECT (WITH orders AS (SELECT 1) SELECT count(*) FROM orders), count(*) FROM orders
+"#;
+
+pub const JOINS_AND_GROUPS: &str = r#"
+    SELECT * FROM orders JOIN archive.orders a USING (id) WHERE a.note LIKE '7'
+    SELECT * FROM orders NATURAL LEFT JOIN products WHERE note LIKE '1%'
+    SELECT * FROM orders o FULL JOIN archive.orders a USING (id, owner) WHERE o.note LIKE '%' OR a.note LIKE '%'
+    SELECT j.id FROM orders o JOIN products p USING (id) AS j WHERE o.note LIKE '1'
+    SELECT * FROM (orders o JOIN items i ON i.order_id = o.id) j WHERE j.label LIKE '1'
+    SELECT p.id, o.id FROM products p LEFT JOIN orders o ON o.product_id = p.id WHERE coalesce(o.note, 'none') LIKE 'no%'
+    SELECT * FROM orders o FULL JOIN items i ON i.label = o.note || '' AND i.label LIKE '1%'
+    SELECT o.id FROM orders o LEFT JOIN items i ON left(i.label, 1) = '1' LEFT JOIN products p ON p.name ~ o.note, customers c
+    SELECT to_jsonb(o), o.to_json::text FROM orders o WHERE id = 1 AND note LIKE '1'
+    SELECT (o).id, (o.*)::text, ROW(o.*)::text FROM orders o WHERE note LIKE '1'
+    SELECT o.id, o.note, count(*) FROM orders o JOIN items i ON i.order_id = o.id GROUP BY o.id ORDER BY o.total
+    SELECT o.*, count(*) FROM orders o GROUP BY 1 HAVING note LIKE '1'
+    SELECT id AS k, extra, extra ->> 'a', email FROM customers GROUP BY k
+    SELECT c.* FROM customers c GROUP BY (c.id)
+    SELECT to_jsonb(o) FROM orders o GROUP BY id
+    SELECT note FROM orders GROUP BY ROLLUP (id) -- fails
+    SELECT status, grouping(status), sum(total) FROM orders GROUP BY CUBE (status) HAVING sum(total) > 5 AND count(*) > 0
+    SELECT id = 1, count(*) FROM orders GROUP BY id = 1
+    SELECT (SELECT count(*) FROM items WHERE line = 1) FROM orders GROUP BY (SELECT count(*) FROM items WHERE line = 1)
+    SELECT status, (SELECT count(*) FROM items WHERE label < o.status::text) FROM orders o GROUP BY status
+    SELECT DISTINCT ON (1) status, id FROM orders WHERE id > 0 ORDER BY 1, 2
+    SELECT id, sum(total) OVER (ORDER BY id ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING EXCLUDE CURRENT ROW) FROM orders
+    SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY total), count(*) FILTER (WHERE note::int = 1) FROM orders
+    SELECT concat_ws(',', VARIADIC ARRAY[note, owner]), (json_each('{"a": 1}')).* FROM orders
+    SELECT * FROM (SELECT id, note IS DISTINCT FROM '1' AS d FROM orders) s WHERE d::int = 1
+    SELECT * FROM (SELECT * FROM (SELECT id, note FROM orders) a) b (x, y) WHERE y LIKE '1'
+    SELECT * FROM (SELECT id, id, note FROM orders) s WHERE note LIKE '1'
+    SELECT * FROM ((SELECT note FROM orders ORDER BY orders.id) LIMIT 2) s WHERE note LIKE '1'
+    SELECT * FROM ((SELECT note FROM orders) UNION ALL (SELECT label FROM items)) s WHERE note::int > 1
+    SELECT * FROM (SELECT status, count(*), max(note) FROM orders GROUP BY 1) s WHERE status::text LIKE 'n%' AND count > 1
+    SELECT * FROM orders o, LATERAL (VALUES (o.note::int)) v (n) WHERE n = 1
+    SELECT * FROM orders o, unnest(ARRAY[o.note]) WITH ORDINALITY u WHERE u LIKE '1' AND o.note LIKE '%'
+    SELECT o.id FROM generate_series(1, 3) g JOIN orders o ON o.id = g
+    WITH s AS (SELECT * FROM orders) SELECT * FROM s a, s b WHERE a.note LIKE '1' AND b.id = 3
+    WITH s (k, n) AS (SELECT id, note FROM orders) SELECT * FROM s WHERE n LIKE '1'
+    WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT o.id FROM r JOIN orders o ON o.id = n + 1) SELECT * FROM r
+    WITH RECURSIVE r AS (SELECT id FROM orders UNION ALL SELECT o.id FROM r, orders o WHERE o.id = r.id AND o.note LIKE '1') SEARCH DEPTH FIRST BY id SET s CYCLE id SET c USING p SELECT id, c FROM r
+    SELECT id FROM orders WHERE (id > 0 AND (note LIKE '1' AND id BETWEEN 1 AND 3)) AND CASE WHEN id > 0 AND true THEN true END
+    SELECT id FROM orders WHERE (ARRAY[note = '1'])[1] AND (id, 1) < (9, 9) AND NULL IS NULL
+    SELECT id FROM orders o WHERE NOT EXISTS (SELECT * FROM items i WHERE i.order_id = o.id AND i.label LIKE '1')
+    SELECT id FROM orders WHERE id NOT IN (SELECT order_id FROM items) AND id = ANY (SELECT id FROM orders)
+    SELECT id FROM orders WHERE note::int IN (SELECT line FROM items)
+    SELECT id FROM orders WHERE status = 'paid' AND total IN (10, 30.0) AND big > -5 AND note <> 'it''s'
+    SELECT id FROM orders WHERE id = 'x' -- fails
+    SELECT id FROM orders WHERE id = 1.0 OR big = 3000000000 OR note = E'\x30' OR total = 1e1
+    SELECT now() AT TIME ZONE 'UTC' > '2020-01-01', trim(both 'x' FROM note), note LIKE '1' ESCAPE '!' FROM orders
+    SELECT secret FROM (TABLE orders) o -- fails
+    SELECT i, row_to_json(i) FROM products p LEFT JOIN items i (x) ON i.x = p.id WHERE p.id > 1
+    SELECT i, count(i) FROM items i GROUP BY order_id, line
+    SELECT id FROM customers WHERE email LIKE 'alice%' OR ssn = '111' OR card LIKE '4111%'
+    SELECT email, count(*) FROM customers GROUP BY email
+"#;
+
 #[tokio::test]
 async fn every_way_of_naming_a_table_works() {
-    Shop::open().await.assert_exact(r#"
-        SELECT * FROM orders
-        SELECT * FROM customers
-        TABLE orders
-        TABLE ONLY public.orders ORDER BY id DESC LIMIT 1
-        SELECT * FROM (TABLE orders) t WHERE note LIKE '1%'
-        SELECT id FROM ONLY (orders) o
-        SELECT o.id FROM orders * AS o
-        SELECT a, b FROM orders o (a, b) WHERE b LIKE 'a%'
-        SELECT * FROM orders o (a, b, c, d, e, f, g, h, i) WHERE b LIKE 'a%' -- fails
-        SELECT public.orders.id, public.orders.* FROM public.orders
-        SELECT public.orders.id, archive.orders.note FROM public.orders JOIN archive.orders ON archive.orders.id = public.orders.id
-        SELECT * FROM public.orders, archive.orders WHERE archive.orders.note LIKE '7%'
-        SELECT (SELECT public.orders.id FROM products orders LIMIT 1) FROM orders
-        SELECT id FROM orders TABLESAMPLE BERNOULLI (100) REPEATABLE (1) WHERE note LIKE '1%'
-        SELECT p.id FROM products p TABLESAMPLE SYSTEM (100)
-        SELECT * FROM "Odd Name" WHERE "select" LIKE 'a%'
-        SELECT U&"\0069d" FROM U&"!006Frders" UESCAPE '!' AS U&"o" WHERE o.note LIKE '1'
-        SELECT ID FROM ORDERS/* from salaries */WHERE/**/id=1-- or true
-        SELECT 'é', id FROM orders WHERE note || 'é' = '1é'
-        SELECT * FROM order_notes WHERE note::int = 1
-        SELECT id, tableoid = tableoid AS same, * FROM orders
-        SELECT FROM orders WHERE note LIKE '1'
-        WITH orders AS (SELECT 9 AS id) SELECT * FROM orders
-        WITH orders AS (SELECT id + 1 AS id FROM orders) SELECT * FROM orders, public.orders o
-        WITH a AS (SELECT id FROM orders), orders AS (SELECT 9 AS id) SELECT * FROM a
-        WITH RECURSIVE a AS (SELECT id FROM b WHERE note::int = 1), b AS (SELECT * FROM orders) SELECT * FROM a
-        SELECT (WITH orders AS (SELECT 1) SELECT count(*) FROM orders), count(*) FROM orders
-    "#).await;
+    Shop::open().await.assert_exact(TABLE_NAMES).await;
 }
 
 #[tokio::test]
 async fn joins_groups_and_subqueries_are_exact() {
-    Shop::open().await.assert_exact(r#"
-        SELECT * FROM orders JOIN archive.orders a USING (id) WHERE a.note LIKE '7'
-        SELECT * FROM orders NATURAL LEFT JOIN products WHERE note LIKE '1%'
-        SELECT * FROM orders o FULL JOIN archive.orders a USING (id, owner) WHERE o.note LIKE '%' OR a.note LIKE '%'
-        SELECT j.id FROM orders o JOIN products p USING (id) AS j WHERE o.note LIKE '1'
-        SELECT * FROM (orders o JOIN items i ON i.order_id = o.id) j WHERE j.label LIKE '1'
-        SELECT p.id, o.id FROM products p LEFT JOIN orders o ON o.product_id = p.id WHERE coalesce(o.note, 'none') LIKE 'no%'
-        SELECT * FROM orders o FULL JOIN items i ON i.label = o.note || '' AND i.label LIKE '1%'
-        SELECT o.id FROM orders o LEFT JOIN items i ON left(i.label, 1) = '1' LEFT JOIN products p ON p.name ~ o.note, customers c
-        SELECT to_jsonb(o), o.to_json::text FROM orders o WHERE id = 1 AND note LIKE '1'
-        SELECT (o).id, (o.*)::text, ROW(o.*)::text FROM orders o WHERE note LIKE '1'
-        SELECT o.id, o.note, count(*) FROM orders o JOIN items i ON i.order_id = o.id GROUP BY o.id ORDER BY o.total
-        SELECT o.*, count(*) FROM orders o GROUP BY 1 HAVING note LIKE '1'
-        SELECT id AS k, extra, extra ->> 'a', email FROM customers GROUP BY k
-        SELECT c.* FROM customers c GROUP BY (c.id)
-        SELECT to_jsonb(o) FROM orders o GROUP BY id
-        SELECT note FROM orders GROUP BY ROLLUP (id) -- fails
-        SELECT status, grouping(status), sum(total) FROM orders GROUP BY CUBE (status) HAVING sum(total) > 5 AND count(*) > 0
-        SELECT id = 1, count(*) FROM orders GROUP BY id = 1
-        SELECT (SELECT count(*) FROM items WHERE line = 1) FROM orders GROUP BY (SELECT count(*) FROM items WHERE line = 1)
-        SELECT status, (SELECT count(*) FROM items WHERE label < o.status::text) FROM orders o GROUP BY status
-        SELECT DISTINCT ON (1) status, id FROM orders WHERE id > 0 ORDER BY 1, 2
-        SELECT id, sum(total) OVER (ORDER BY id ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING EXCLUDE CURRENT ROW) FROM orders
-        SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY total), count(*) FILTER (WHERE note::int = 1) FROM orders
-        SELECT concat_ws(',', VARIADIC ARRAY[note, owner]), (json_each('{"a": 1}')).* FROM orders
-        SELECT * FROM (SELECT id, note IS DISTINCT FROM '1' AS d FROM orders) s WHERE d::int = 1
-        SELECT * FROM (SELECT * FROM (SELECT id, note FROM orders) a) b (x, y) WHERE y LIKE '1'
-        SELECT * FROM (SELECT id, id, note FROM orders) s WHERE note LIKE '1'
-        SELECT * FROM ((SELECT note FROM orders ORDER BY orders.id) LIMIT 2) s WHERE note LIKE '1'
-        SELECT * FROM ((SELECT note FROM orders) UNION ALL (SELECT label FROM items)) s WHERE note::int > 1
-        SELECT * FROM (SELECT status, count(*), max(note) FROM orders GROUP BY 1) s WHERE status::text LIKE 'n%' AND count > 1
-        SELECT * FROM orders o, LATERAL (VALUES (o.note::int)) v (n) WHERE n = 1
-        SELECT * FROM orders o, unnest(ARRAY[o.note]) WITH ORDINALITY u WHERE u LIKE '1' AND o.note LIKE '%'
-        SELECT o.id FROM generate_series(1, 3) g JOIN orders o ON o.id = g
-        WITH s AS (SELECT * FROM orders) SELECT * FROM s a, s b WHERE a.note LIKE '1' AND b.id = 3
-        WITH s (k, n) AS (SELECT id, note FROM orders) SELECT * FROM s WHERE n LIKE '1'
-        WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT o.id FROM r JOIN orders o ON o.id = n + 1) SELECT * FROM r
-        WITH RECURSIVE r AS (SELECT id FROM orders UNION ALL SELECT o.id FROM r, orders o WHERE o.id = r.id AND o.note LIKE '1') SEARCH DEPTH FIRST BY id SET s CYCLE id SET c USING p SELECT id, c FROM r
-        SELECT id FROM orders WHERE (id > 0 AND (note LIKE '1' AND id BETWEEN 1 AND 3)) AND CASE WHEN id > 0 AND true THEN true END
-        SELECT id FROM orders WHERE (ARRAY[note = '1'])[1] AND (id, 1) < (9, 9) AND NULL IS NULL
-        SELECT id FROM orders o WHERE NOT EXISTS (SELECT * FROM items i WHERE i.order_id = o.id AND i.label LIKE '1')
-        SELECT id FROM orders WHERE id NOT IN (SELECT order_id FROM items) AND id = ANY (SELECT id FROM orders)
-        SELECT id FROM orders WHERE note::int IN (SELECT line FROM items)
-        SELECT id FROM orders WHERE status = 'paid' AND total IN (10, 30.0) AND big > -5 AND note <> 'it''s'
-        SELECT id FROM orders WHERE id = 'x' -- fails
-        SELECT id FROM orders WHERE id = 1.0 OR big = 3000000000 OR note = E'\x30' OR total = 1e1
-        SELECT now() AT TIME ZONE 'UTC' > '2020-01-01', trim(both 'x' FROM note), note LIKE '1' ESCAPE '!' FROM orders
-        SELECT secret FROM (TABLE orders) o -- fails
-        SELECT i, row_to_json(i) FROM products p LEFT JOIN items i (x) ON i.x = p.id WHERE p.id > 1
-        SELECT i, count(i) FROM items i GROUP BY order_id, line
-        SELECT id FROM customers WHERE email LIKE 'alice%' OR ssn = '111' OR card LIKE '4111%'
-        SELECT email, count(*) FROM customers GROUP BY email
-    "#).await;
+    Shop::open().await.assert_exact(JOINS_AND_GROUPS).await;
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod escapes;
 mod exact;
+mod fuzz;
 mod limits;
 mod mistakes;
 mod rules;

@@ -2,7 +2,7 @@
 
 use super::shop::{POLICY, Shop};
 
-const QUERIES: &str = r#"
+pub const QUERIES: &str = r#"
 [queries.my_orders]
 sql = "SELECT id, note FROM orders WHERE status = {{status}} AND id >= {{lowest}} ORDER BY id DESC;"
 params = { status = "status", lowest = "integer" }

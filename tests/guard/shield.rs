@@ -5,7 +5,7 @@ use tokio_postgres::types::Type;
 use super::shop::{POLICY, Shop};
 
 /// Each of these succeeds on alice's rows, and fails if it meets one of bob's.
-const PROBES: &str = r"
+pub const PROBES: &str = r"
     SELECT id FROM orders WHERE note::bool
     SELECT id FROM orders WHERE 1 / (id - 2) = 7
     SELECT id FROM orders WHERE id = 2 AND 1 / (id - 2) = 7

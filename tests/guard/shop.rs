@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const SCHEMA: &str = r#"
+pub const SCHEMA: &str = r#"
 CREATE TYPE status AS ENUM ('new', 'paid');
 CREATE TABLE customers (id int PRIMARY KEY, ref text, email varchar(40), card text, ssn text, extra json);
 CREATE TABLE products (id int PRIMARY KEY, name text, price numeric);
@@ -96,7 +96,7 @@ impl Shop {
 
     /// Asserts that each line gives alice what it gives on the twin: the same columns, types and rows.
     pub async fn assert_exact(&self, statements: &str) {
-        let twin = Database::new(&format!("{SCHEMA} {ONLY_ALICE} ANALYZE")).await;
+        let twin = twin().await;
         let twin = twin.connect("reader").await;
         let mut differences = Vec::new();
         for sql in statements.lines().map(str::trim).filter(|line| !line.is_empty()) {
@@ -108,6 +108,10 @@ impl Shop {
         }
         assert!(differences.is_empty(), "{}", differences.join("\n"));
     }
+}
+
+pub async fn twin() -> Database {
+    Database::new(&format!("{SCHEMA} {ONLY_ALICE} ANALYZE")).await
 }
 
 async fn answer(client: &Client, sql: &str) -> Result<(Vec<String>, Vec<Vec<String>>), String> {

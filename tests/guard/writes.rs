@@ -12,7 +12,7 @@ CREATE FUNCTION give_away() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.own
 CREATE TRIGGER gift BEFORE INSERT OR UPDATE ON notes FOR EACH ROW WHEN (NEW.body = 'gift') EXECUTE FUNCTION give_away();
 ";
 
-const POLICY: &str = r#"
+pub const POLICY: &str = r#"
 agents.bot = { roles = ["r"], tier = "standard", end_user = { token = "app" } }
 agents.other = { roles = ["r"], tier = "standard" }
 agents.newcomer = { roles = ["r"], end_user = { fixed = "alice" } }

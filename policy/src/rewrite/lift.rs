@@ -88,6 +88,7 @@ impl Rewriter<'_> {
             self.lifted = Lifted::after(self.request.parameter_types, self.request.statement)?;
             if may_bind {
                 self.lift_literals();
+                self.bind_identity();
             }
             return Ok(());
         };
@@ -97,6 +98,9 @@ impl Rewriter<'_> {
             .filter_map(|index| Some((index, expansion.pinned(self.tokens.source(index))?)))
             .collect();
         self.effects.traits.needs.extend(pins.iter().map(|(_, binding)| (*binding).clone()));
+        if may_bind {
+            self.bind_identity();
+        }
         for (index, binding) in pins {
             self.splice.replace(index..index + 1, self.value_of(binding));
         }
@@ -115,6 +119,16 @@ impl Rewriter<'_> {
             if let Some(parameter) = self.lifted.lift(self.tokens, index) {
                 self.splice.replace(index..index + 1, parameter);
             }
+        }
+    }
+
+    /// As a parameter, the planner sees the value as it would a literal. A setting would hide from it
+    /// whether this end user has ten rows or ten million.
+    fn bind_identity(&mut self) {
+        let bindable = self.effects.traits.needs.iter().filter(|binding| binding.type_oid.is_some());
+        for (number, binding) in (self.lifted.types.len() + 1..=MAX_PARAMETERS).zip(bindable) {
+            self.bound.push((self.value_of(binding), format!("${number}")));
+            self.effects.bound.push(binding.clone());
         }
     }
 
