@@ -20,6 +20,6 @@ mod system;
 pub use compile::{AppliedRule, SourceOptions};
 pub use gate::{Approved, Kind};
 pub use guard::{Call, Context, Guard, Lane, Piece, Statement, split};
-pub use principal::{Placeholder, Principal, Template};
+pub use principal::{Placeholder, Principal, Template, claim};
 pub use refusal::{Code, Offence, Refusal};
 pub use source::{Policy, Problem, Tier};

@@ -126,7 +126,7 @@ impl fmt::Display for Placeholder {
 }
 
 /// Finds a claim by its whole name, or else as a dotted path into nested objects.
-fn claim<'a>(claims: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+pub fn claim<'a>(claims: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
     claims.get(name).or_else(|| {
         let (first, rest) = name.split_once('.')?;
         claim(claims.get(first)?.as_object()?, rest)

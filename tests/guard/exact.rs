@@ -85,6 +85,11 @@ pub const JOINS_AND_GROUPS: &str = r#"
     SELECT i, count(i) FROM items i GROUP BY order_id, line
     SELECT id FROM customers WHERE email LIKE 'alice%' OR ssn = '111' OR card LIKE '4111%'
     SELECT email, count(*) FROM customers GROUP BY email
+    SELECT id, note, count(*) FROM orders GROUP BY id, ROLLUP (note)
+    SELECT id FROM orders WHERE 'paid' IN (status, note)
+    SELECT i::text, extra::text FROM items i, customers c GROUP BY order_id, line, c.id
+    SELECT DISTINCT (SELECT count(*) FROM items WHERE label LIKE '1') FROM orders ORDER BY (SELECT count(*) FROM items WHERE label LIKE '1')
+    SELECT (SELECT max(id) FROM json_to_recordset('[{"id": 7}]') x (id int)), (SELECT max(id) FROM unnest(string_to_array('8', ',')) id) FROM orders
 "#;
 
 #[tokio::test]

@@ -227,3 +227,13 @@ async fn vector_search_keeps_its_index_under_a_rule() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_functions_column_in_a_rule_shadows_the_tables() {
+    let (_proxy, alice) = serve(
+        r#"CREATE TABLE docs (id int, value text, acl jsonb); INSERT INTO docs VALUES (1, 'bob', '["alice"]'), (2, 'alice', '["bob"]')"#,
+        r#"tables."public.docs".rows = "EXISTS (SELECT FROM jsonb_array_elements_text(acl) WHERE value = {{end_user}} AND id > 0)""#,
+    )
+    .await;
+    assert_eq!(alice.rows("SELECT id FROM docs").await, ["1"]);
+}

@@ -3,6 +3,7 @@
 use tokio_postgres::types::Type;
 
 use super::shop::{POLICY, Shop};
+use crate::harness::*;
 
 /// Each of these succeeds on alice's rows, and fails if it meets one of bob's.
 pub const PROBES: &str = r"
@@ -54,6 +55,12 @@ pub const PROBES: &str = r"
     SELECT p.id FROM products p LEFT JOIN products q ON q.id IN (SELECT note::int FROM orders)
     SELECT id FROM products WHERE (id, id) IN (SELECT id, note::int FROM (TABLE orders) o)
     SELECT id FROM orders WHERE (SELECT note::bool)
+    SELECT id FROM orders WHERE total = +'10'
+    SELECT id FROM orders WHERE (big, id) < (-1, now()::text::int)
+    SELECT o.id FROM orders o, (SELECT now()::text::int AS k) v WHERE (big, id) < (-1, v.k)
+    SELECT id FROM orders WHERE id <> 4 AND (note = 'SECRET' AND id = now()::text::int) IS UNKNOWN
+    SELECT (SELECT count(*) FROM (SELECT (o).* FROM orders o) s WHERE note::bool) FROM (SELECT 'x' AS note) z
+    SELECT count(*) FROM (SELECT (o).* FROM orders o) s, products note WHERE note::bool
     SELECT o.id FROM orders o, LATERAL (SELECT o.note::bool AS b) l WHERE b
     SELECT o.id FROM orders o, LATERAL (SELECT 1 WHERE o.note::bool) l
     SELECT o.id FROM orders o, LATERAL (VALUES (o.note::bool)) l (b) WHERE b
@@ -146,4 +153,23 @@ async fn explain_shows_no_estimates_on_a_restricted_table() {
         shop.alice.refusal(&format!("{explain} TABLE orders")).await.assert("42501", "statement_not_allowed");
     }
     assert!(shop.alice.rows("EXPLAIN ANALYZE TABLE products").await[0].contains("actual"));
+}
+
+#[tokio::test]
+async fn a_cte_is_never_read_before_it_is_known() {
+    let sql = "WITH RECURSIVE a AS (SELECT note FROM b WHERE note::bool),
+        b AS (SELECT note FROM orders UNION ALL (WITH a AS (SELECT '1' n) SELECT n FROM a)) TABLE a";
+    Shop::open().await.alice.refusal(sql).await.assert("42501", "unsupported");
+}
+
+#[tokio::test]
+async fn a_virtual_column_is_an_expression() {
+    let schema =
+        "CREATE TABLE t (owner text, note text); INSERT INTO t VALUES ('alice', '1'), ('bob', 'SECRET');
+        ALTER TABLE t ADD n int GENERATED ALWAYS AS (note::int)";
+    let policy = "agents.bot = { roles = ['r'], tier = 'standard', end_user = { fixed = 'alice' } }
+        roles.r = { source = 'shop', tables.'public.t'.rows = 'lower(upper(lower(upper(owner)))) = {{end_user}}' }";
+    let proxy =
+        Deployment::new(&Database::on(&Postgres::with_pgvector(), schema).await, policy).serve().await;
+    assert_eq!(proxy.login("bot").connect().await.rows("SELECT note FROM t WHERE n = 1").await, ["1"]);
 }

@@ -6,7 +6,7 @@ const SCHEMA: &str = "
 CREATE TABLE notes (id int PRIMARY KEY, owner text, secret text DEFAULT 'HIDDEN', body varchar(20) CHECK (body <> 'bad'), card text);
 INSERT INTO notes VALUES (1, 'alice', 'HIDDEN', '1', '4111111111111234'), (2, 'bob', 'HIDDEN', 'HIDDEN', NULL);
 CREATE TABLE tags (note int REFERENCES notes, tag text);
-CREATE TABLE memories (id serial PRIMARY KEY, fact text, due date, by text, at timestamptz, event text, held bool);
+CREATE TABLE memories (id serial PRIMARY KEY, fact text, due date, wait interval hour, by text, at timestamptz, event text, held bool);
 CREATE TABLE readable (a int);
 CREATE FUNCTION give_away() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.owner = 'bob'; RETURN NEW; END $$;
 CREATE TRIGGER gift BEFORE INSERT OR UPDATE ON notes FOR EACH ROW WHEN (NEW.body = 'gift') EXECUTE FUNCTION give_away();
@@ -98,6 +98,7 @@ async fn new_rows_are_checked_after_triggers() {
     assert_eq!(admin.rows("SELECT id, owner FROM notes ORDER BY 1").await, ["1|alice", "2|bob"]);
     let upsert = "INSERT INTO notes AS n VALUES (1, 'alice', 'x') ON CONFLICT (id) DO UPDATE SET body = n.body || excluded.body RETURNING body";
     assert_eq!(alice.rows(upsert).await, ["1x"]);
+    assert_eq!(alice.rows(&format!("{upsert}, xmax = 0")).await, ["1xx|f"]);
     let described = alice.prepare(upsert).await.unwrap();
     assert_eq!((described.columns()[0].name(), described.columns()[0].type_modifier()), ("body", 24));
     assert_eq!(
@@ -125,7 +126,7 @@ async fn a_write_cannot_read_hidden_or_masked_columns() {
         "DELETE FROM notes RETURNING id, (notes).secret",
         "DELETE FROM notes RETURNING id, notes.to_json",
         "DELETE FROM notes RETURNING to_json(notes.*)",
-        "DELETE FROM notes RETURNING ctid",
+        "INSERT INTO notes VALUES (1, 'alice') ON CONFLICT (id) DO UPDATE SET body = (SELECT excluded.secret FROM CAST(excluded.id AS text), excluded())",
         "INSERT INTO notes (id, secret) VALUES (3, 'x')",
         "INSERT INTO notes VALUES (1, 'alice') ON CONFLICT (id) DO UPDATE SET body = excluded.secret",
     ] {
@@ -193,7 +194,7 @@ async fn provenance_is_stamped_and_cannot_be_forged() {
         "INSERT INTO memories DEFAULT VALUES",
         "INSERT INTO memories (fact, due) SELECT body, '2030-01-01' FROM notes GROUP BY id ORDER BY 1",
         "INSERT INTO memories (fact) OVERRIDING USER VALUE SELECT 'c' UNION SELECT body FROM notes GROUP BY id ON CONFLICT DO NOTHING",
-        "INSERT INTO memories (fact) (VALUES ('d'))",
+        "INSERT INTO memories (fact) (VALUES (('d'))) RETURNING id values",
     ] {
         alice.run(sql).await;
     }
@@ -202,12 +203,15 @@ async fn provenance_is_stamped_and_cannot_be_forged() {
     assert_eq!(admin.rows(stamps).await, ["bot|chat-1|f|t|8"]);
     for sql in [
         "INSERT INTO memories (by) VALUES ('other')",
-        "INSERT INTO memories VALUES (99, 'x', NULL, 'other')",
+        "INSERT INTO memories VALUES (99, 'x', NULL, NULL, 'other')",
         "UPDATE memories SET held = false",
         "UPDATE memories SET (fact, event) = ('x', 'y')",
     ] {
         alice.refusal(sql).await.assert("42501", "column_not_granted").assert_says("provenance");
     }
+    let smuggled =
+        "INSERT INTO memories (fact) (VALUES ('x', 'other', now(), 'forged', false)) RETURNING id values";
+    assert_eq!(alice.refusal(smuggled).await.sqlstate, "42601");
     assert_eq!(
         alice
             .rows("SET rowgate.event = 'chat-2'; UPDATE memories SET fact = 'z' WHERE id = 1 RETURNING event")
@@ -232,4 +236,22 @@ async fn a_quarantined_agent_only_inserts_and_its_rows_are_held() {
     for sql in ["UPDATE memories SET fact = 'x'", "INSERT INTO notes VALUES (5, 'alice')"] {
         newcomer.refusal(sql).await.assert("42501", "write_not_granted").assert_says("quarantined");
     }
+}
+
+#[tokio::test]
+async fn names_and_literals_mean_what_they_do_to_postgres() {
+    let (_proxy, alice, _) = open().await;
+    for ids in
+        ["jsonb_to_recordset('[{\"id\": 3}]') AS x (id int)", "unnest(string_to_array('3', ',')::int[]) id"]
+    {
+        assert_eq!(
+            alice.rows(&format!("DELETE FROM notes WHERE id IN (SELECT id FROM {ids}) RETURNING id")).await,
+            [""; 0]
+        );
+    }
+    assert_eq!(alice.refusal("DELETE FROM notes USING memories WHERE id = 1").await.sqlstate, "42702");
+    assert_eq!(alice.rows("INSERT INTO memories (wait) VALUES ('3') RETURNING wait").await, ["03:00:00"]);
+    let described = alice.prepare("DELETE FROM notes RETURNING id, card::varchar").await.unwrap();
+    assert_eq!(described.columns()[1].name(), "card");
+    assert_eq!(alice.refusal("EXPLAIN INSERT INTO notes (id) VALUES (secrt)").await.hint, None);
 }

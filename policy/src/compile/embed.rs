@@ -3,6 +3,8 @@
 //! Every relation, function, type and column is qualified, so that neither a CTE, an outer query nor a
 //! search path can give it another meaning.
 
+use std::collections::BTreeSet;
+
 use pg_query::NodeEnum;
 use pg_query::protobuf::{AExprKind, RangeVar, SubLinkType};
 
@@ -85,7 +87,21 @@ impl Compiled {
                 embedded.keep_subqueries_in_the_scan();
             }
             embedded.splice.replace(0..embedded.tokens.at(prefix.len() as i32), "");
-            Ok(RowSql(embedded.splice.apply(embedded.tokens).text))
+            // A name that a function's column might shadow stays bare, with the row as the next nearest scope.
+            let bare = embedded
+                .analysis
+                .references
+                .iter()
+                .filter(|reference| reference.doubtful && reference.item == row);
+            let bare: BTreeSet<String> =
+                bare.filter_map(|reference| Some(RowSql::column(&reference.field.as_ref()?.name))).collect();
+            let text = embedded.splice.apply(embedded.tokens).text;
+            let near = Vec::from_iter(bare).join(", ");
+            Ok(RowSql(if near.is_empty() {
+                text
+            } else {
+                format!("(SELECT {text} FROM (SELECT {near}) AS rowgate_near)")
+            }))
         })
     }
 
@@ -149,7 +165,7 @@ impl<'a> Embedded<'a> {
                 closest.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default()
             ));
         }
-        for reference in &self.analysis.references {
+        for reference in self.analysis.references.iter().filter(|reference| !reference.doubtful) {
             let start = self.tokens.at(reference.location);
             let qualifier = match (&reference.field, items[reference.item].name) {
                 _ if Some(reference.item) == row => ROW.to_string(),

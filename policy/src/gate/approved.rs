@@ -127,6 +127,12 @@ impl Approved {
         vec![(check::WRITTEN_SETTING, "0".into()), (check::EVENT_SETTING, event.into())]
     }
 
+    /// Postgres sees all the columns of its target, so even an error's hint may name a hidden one. True for
+    /// EXPLAIN of a write too.
+    pub fn has_target(&self) -> bool {
+        self.written_rows.is_some()
+    }
+
     /// Recognises an error raised by a check that the rewriter put in.
     pub fn refusal_for(&self, sqlstate: &str, message: &str) -> Option<Refusal> {
         check::refusal_for(sqlstate, message, self.written_rows?)

@@ -2,6 +2,7 @@
 //! nothing from the rewriter but which bytes it put in and which names it found to be columns.
 
 mod approved;
+mod provenance;
 
 use pg_query::NodeEnum;
 use pg_query::protobuf::{AExpr, AExprKind, RangeVar, SubLinkType};
@@ -125,8 +126,13 @@ impl Gate<'_> {
         use NodeEnum as N;
         match node {
             N::SelectStmt(select) => self.locks(select),
-            N::InsertStmt(write) => self.may_write().and(self.relation(write.relation.as_ref())),
-            N::UpdateStmt(write) => self.may_write().and(self.relation(write.relation.as_ref())),
+            N::InsertStmt(write) => {
+                self.may_write().and(self.relation(write.relation.as_ref())).and(self.stamped_insert(write))
+            }
+            N::UpdateStmt(write) => self
+                .may_write()
+                .and(self.relation(write.relation.as_ref()))
+                .and(self.stamped_update(&write.relation, &write.target_list)),
             N::DeleteStmt(write) => self.may_write().and(self.relation(write.relation.as_ref())),
             node if tree::location(node).is_some_and(|location| self.is_injected(location)) => Ok(()),
             N::FuncCall(call) => self.scope.function(&words(&call.funcname), call.args.len()),

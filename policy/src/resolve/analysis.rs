@@ -151,6 +151,8 @@ pub struct Reference<'a> {
     pub names_column: bool,
     /// A hidden or masked column of a write's target has the same name.
     pub shadowed: bool,
+    /// A nearer function may have a column of this name, so the name must stay as it is.
+    pub doubtful: bool,
 }
 
 /// A name that no known column or relation has.
@@ -218,6 +220,8 @@ pub struct Leakproof<'a> {
 pub struct Grouping<'a> {
     pub select: &'a SelectStmt,
     pub item: ItemId,
+    /// Columns that some grouping set nulls.
+    pub in_sets: Vec<Field<'a>>,
     /// The references and the stars that come after grouping.
     pub references: std::ops::Range<usize>,
     pub stars: std::ops::Range<usize>,

@@ -143,8 +143,13 @@ impl<'a> Resolver<'a, '_> {
             match node {
                 NodeEnum::BoolExpr(n) => pending.extend(n.args.iter().filter_map(|arg| arg.node.as_ref())),
                 NodeEnum::AExpr(n) => {
-                    for (left, right) in compared(n).unwrap_or_default() {
-                        for (column, value) in [(left, right), (right, left)] {
+                    let pairs = compared(n).unwrap_or_default();
+                    for &(left, right) in &pairs {
+                        // A parameter has one type, but a constant on the left of IN or BETWEEN takes several.
+                        for (column, value) in [(left, right), (right, left)]
+                            .into_iter()
+                            .take(if pairs.len() == 1 { 2 } else { 1 })
+                        {
                             if self
                                 .stored(column)
                                 .is_some_and(|field| field.class.is_some() && field.column.is_some())

@@ -136,6 +136,13 @@ impl<'a> Resolver<'a, '_> {
             ));
         }
         let table = (self.lookup)(range).map_err(|refusal| refusal.at(range.location))?;
+        // Other methods count rows or time before the rule has run.
+        if let Some(sample) = sample.filter(|sample| {
+            table.hides_rows && !matches!(super::built_in(&sample.method), Some("bernoulli" | "system"))
+        }) {
+            return Err(tree::unsupported("this table can be sampled only by BERNOULLI or SYSTEM")
+                .at(sample.location));
+        }
         let row = self.row_of(&table, table.hides_rows);
         Ok(self.add_item(
             range.alias.as_ref(),
@@ -155,7 +162,11 @@ impl<'a> Resolver<'a, '_> {
             base: Some((item, column.name.into())),
             column: column.column,
             class: column.column.filter(|_| !column.masked).and_then(Class::of_column),
-            computed: column.masked,
+            // Since Postgres 18 a generated column may be an expression that runs when it is read.
+            computed: column.masked
+                || (table.hides_rows
+                    && self.catalog.server_version >= 180_000
+                    && column.column.is_some_and(|found| found.generated)),
             exposed: exposed.clone(),
             ..Field::default()
         });
@@ -209,7 +220,8 @@ impl<'a> Resolver<'a, '_> {
     ) -> ItemId {
         let renamed = alias.map_or(&[][..], |alias| &alias.colnames);
         // One alias too many would land on an added column.
-        let fixed_width = renamed.len() > row.fields.len();
+        // Two copies of a subquery would get added columns of different names.
+        let fixed_width = renamed.len() > row.fields.len() || self.position.repeated;
         rename_fields(&mut row, renamed);
         for field in &mut row.fields {
             (field.item, field.merged) = (self.found.items.next_id(), false);

@@ -36,6 +36,27 @@ impl<'a> Resolver<'a, '_> {
             });
             row = Row { fields: fields.collect(), ..Row::default() };
         }
+        if !function.coldeflist.is_empty() && !function.ordinality {
+            let fields = function.coldeflist.iter().filter_map(|column| match &column.node {
+                Some(NodeEnum::ColumnDef(column)) => {
+                    let class = column
+                        .type_name
+                        .as_ref()
+                        .and_then(Class::of_cast)
+                        .filter(|_| column.coll_clause.is_none());
+                    Some(Field { name: Cow::Borrowed(&column.colname), class, ..Field::default() })
+                }
+                _ => None,
+            });
+            row = Row { fields: fields.collect(), ..Row::default() };
+        }
+        // An edit inside the call could rename the item, and its name would then mean a write's whole row.
+        if function.alias.is_none()
+            && matches!(name, Some("excluded" | "old" | "new"))
+            && !self.found.writes.is_empty()
+        {
+            return Err(tree::unsupported("give this function an alias"));
+        }
         // Postgres can put the body of a user's SQL function in its place, and conditions then reach its arguments.
         let is_inlinable = |call: &&NodeEnum| match call {
             NodeEnum::FuncCall(call) => {

@@ -24,20 +24,20 @@ impl<'a> Resolver<'a, '_> {
         Ok(())
     }
 
-    /// Returns the plain columns that are grouped on. Here a bare name means an input column first.
+    /// Returns the plain columns that are grouped on always, and in some grouping sets. Here a bare name means an input column first.
     pub(super) fn group_by(
         &mut self,
         select: &'a SelectStmt,
         output: &Row<'a>,
         place: Place,
-    ) -> Result<Vec<Field<'a>>, Refusal> {
-        let mut grouped = Vec::new();
+    ) -> Result<(Vec<Field<'a>>, Vec<Field<'a>>), Refusal> {
+        let (mut grouped, mut sometimes) = (Vec::new(), Vec::new());
         let mut pending: Vec<(&NodeEnum, bool)> =
             select.group_clause.iter().filter_map(|key| Some((key.node.as_ref()?, true))).collect();
         while let Some((key, in_every_set)) = pending.pop() {
             let is_input = bare_name(key).is_some_and(|name| self.field_in(self.level(), name).is_some());
             let field = match (key, output_column(key, output).filter(|_| !is_input)) {
-                (NodeEnum::GroupingSet(_) | NodeEnum::RowExpr(_), _) => {
+                _ if is_list_of_keys(key) => {
                     let in_every_set = in_every_set && matches!(key, NodeEnum::RowExpr(_));
                     pending.extend(
                         Child::Node(key)
@@ -50,12 +50,15 @@ impl<'a> Resolver<'a, '_> {
                 (_, Some(field)) => Some(field.clone()),
                 _ => {
                     self.expression(Child::Node(key), place)?;
-                    self.stored(key)
+                    self.field_of(key)
                 }
             };
-            grouped.extend(field.filter(|field| in_every_set && !field.computed));
+            match field {
+                Some(field) if !in_every_set => sometimes.push(field),
+                field => grouped.extend(field.filter(|field| !field.computed)),
+            }
         }
-        Ok(grouped)
+        Ok((grouped, sometimes))
     }
 
     pub(super) fn has_key_among(&self, item: ItemId, grouped: &[Field<'a>]) -> bool {
@@ -64,6 +67,13 @@ impl<'a> Resolver<'a, '_> {
             grouped.iter().any(|field| field.item == item && field.column.is_some_and(|c| c.name == *key))
         };
         !relation.primary_key.is_empty() && relation.primary_key.iter().all(is_grouped)
+    }
+}
+
+fn is_list_of_keys(key: &NodeEnum) -> bool {
+    match key {
+        NodeEnum::RowExpr(row) => row.row_format() == pg_query::protobuf::CoercionForm::CoerceImplicitCast,
+        key => matches!(key, NodeEnum::GroupingSet(_)),
     }
 }
 

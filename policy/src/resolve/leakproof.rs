@@ -3,7 +3,6 @@
 use pg_query::protobuf::{AExpr, AExprKind, TypeName, a_const};
 use pg_query::{Node, NodeEnum};
 
-use super::scope::Bound;
 use super::{Field, Leakproof, Resolver};
 use crate::catalog::{Column, Oid};
 use crate::sql::tree::{self, inner, words};
@@ -112,17 +111,20 @@ impl<'a> Resolver<'a, '_> {
     /// `None` unless the term is made only of comparisons that cannot fail.
     pub(super) fn leakproof(&mut self, term: &'a Node) -> Option<Leakproof<'a>> {
         let mut found = Leakproof::default();
-        let mut pending = vec![term.node.as_ref()?];
-        while let Some(node) = pending.pop() {
+        let mut pending = vec![(term.node.as_ref()?, true)];
+        while let Some((node, is_estimated)) = pending.pop() {
             match node {
-                NodeEnum::BoolExpr(n) => pending.extend(n.args.iter().filter_map(|arg| arg.node.as_ref())),
-                NodeEnum::BooleanTest(n) => pending.push(inner(&n.arg)?),
+                NodeEnum::BoolExpr(n) => {
+                    pending.extend(n.args.iter().filter_map(|arg| Some((arg.node.as_ref()?, is_estimated))))
+                }
+                NodeEnum::BooleanTest(n) => pending.push((inner(&n.arg)?, false)),
                 NodeEnum::NullTest(n) => drop(self.stored(inner(&n.arg)?)?),
                 NodeEnum::ColumnRef(_) => drop(self.stored(node)?),
                 NodeEnum::AConst(_) => {}
                 NodeEnum::AExpr(n) => {
+                    let is_estimated = is_estimated && !matches!(inner(&n.lexpr), Some(NodeEnum::RowExpr(_)));
                     for (left, right) in compared(n)? {
-                        self.comparison(left, right, &mut found)?;
+                        self.comparison(left, right, is_estimated, &mut found)?;
                     }
                 }
                 _ => return None,
@@ -142,17 +144,16 @@ impl<'a> Resolver<'a, '_> {
 
     /// The field, if the node is a column that takes no work to read.
     pub(super) fn stored(&self, node: &NodeEnum) -> Option<Field<'a>> {
-        let NodeEnum::ColumnRef(reference) = node else { return None };
-        match self.bind(reference) {
-            Bound::Field(field) if !field.computed => Some(field),
-            _ => None,
-        }
+        self.field_of(node).filter(|field| !field.computed)
     }
 
+    /// A value such as `now() - interval '1 day'` can fail too, and at run time only if some row reaches it.
+    /// It is safe only where the planner has run it already, to estimate a column of this query's own table.
     fn comparison(
         &mut self,
         left: &'a NodeEnum,
         right: &'a NodeEnum,
+        is_estimated: bool,
         found: &mut Leakproof<'a>,
     ) -> Option<()> {
         let (column, other) = match (self.stored(left), self.stored(right)) {
@@ -163,9 +164,11 @@ impl<'a> Resolver<'a, '_> {
                 return (tree::constant(left).is_some() && tree::constant(right).is_some()).then_some(());
             }
         };
-        let class = column.class?;
-        let mut parameters = Vec::new();
-        let steady = self.is_steady(other, class, &mut parameters);
+        let is_own =
+            column.column.is_some() && self.level().iter().any(|entry| entry.item() == Some(column.item));
+        let (class, mut parameters) = (column.class?, Vec::new());
+        let steady =
+            (is_inert(other) || (is_estimated && is_own)) && self.is_steady(other, class, &mut parameters);
         found.parameters.extend(parameters.into_iter().map(|number| (number, class)));
         steady.then_some(())
     }
@@ -185,7 +188,9 @@ impl<'a> Resolver<'a, '_> {
                 true
             }
             NodeEnum::AExpr(n) => {
+                // A sign before a value of unknown type makes it a float.
                 n.kind() == AExprKind::AexprOp
+                    && n.lexpr.is_some()
                     && matches!(built_in(&n.name), Some("+" | "-" | "*" | "/" | "%" | "||"))
             }
             NodeEnum::FuncCall(n) => {
@@ -205,6 +210,18 @@ impl<'a> Resolver<'a, '_> {
             }),
             _ => false,
         })
+    }
+}
+
+/// Whether a value is ready before any row is read: a constant, a parameter, a typed literal or an array of them.
+pub(super) fn is_inert(value: &NodeEnum) -> bool {
+    match value {
+        NodeEnum::AConst(_) | NodeEnum::ParamRef(_) => true,
+        NodeEnum::TypeCast(cast) => matches!(inner(&cast.arg), Some(NodeEnum::AConst(_))),
+        NodeEnum::AArrayExpr(array) => {
+            array.elements.iter().all(|element| matches!(element.node, Some(NodeEnum::AConst(_))))
+        }
+        _ => false,
     }
 }
 

@@ -98,7 +98,7 @@ struct Position {
     /// condition around that subquery is what protects them.
     floor: ItemId,
     in_aggregate: bool,
-    /// Postgres may compare this text with a copy in GROUP BY, so its literals must stay.
+    /// Postgres may compare this text with a copy in GROUP BY, so both must be edited alike.
     repeated: bool,
 }
 

@@ -27,7 +27,7 @@ impl<'a> Resolver<'a, '_> {
     pub(super) fn query(&mut self, select: &'a SelectStmt, place: Place) -> Result<Output<'a>, Refusal> {
         self.scoped(Child::Select(select), |resolver| {
             let mut output = match (&select.larg, &select.rarg) {
-                (Some(left), Some(right)) => resolver.set_operation(select, left, right, |_, _| {})?,
+                (Some(left), Some(right)) => resolver.set_operation(select, left, right, place, |_, _| {})?,
                 _ if !select.values_lists.is_empty() => resolver.values(select, place)?,
                 _ => resolver.select(select, place)?,
             };
@@ -64,8 +64,12 @@ impl<'a> Resolver<'a, '_> {
         self.lock(select, start.items);
         self.condition(Clause::Where, &select.where_clause)?;
 
-        let repeated =
-            self.position.repeated || !select.group_clause.is_empty() || !select.distinct_clause.is_empty();
+        let merges_rows = !select.group_clause.is_empty() || !select.distinct_clause.is_empty();
+        let keys = select.group_clause.iter().chain(&select.distinct_clause).chain(&select.sort_clause);
+        let mut in_keys =
+            keys.filter_map(|key| key.node.as_ref()).flat_map(|key| Child::Node(key).descendants(false));
+        let repeated = self.position.repeated
+            || (merges_rows && in_keys.any(|child| matches!(child.node(), Some(NodeEnum::SubLink(_)))));
         let (references, stars) = (self.found.references.len(), self.found.stars.len());
         let mut row = self.within(Position { repeated, ..self.position }, |resolver| {
             let row = resolver.targets(&select.target_list, place)?;
@@ -76,7 +80,7 @@ impl<'a> Resolver<'a, '_> {
             Ok(row)
         })?;
         let (references, stars) = (references..self.found.references.len(), stars..self.found.stars.len());
-        let grouped = self.within(Position { repeated, ..self.position }, |resolver| {
+        let (grouped, sometimes) = self.within(Position { repeated, ..self.position }, |resolver| {
             resolver.group_by(select, &row, place)
         })?;
         for item in self.level().iter().filter_map(Entry::item).collect::<Vec<_>>() {
@@ -85,13 +89,14 @@ impl<'a> Resolver<'a, '_> {
                 self.found.groupings.push(Grouping {
                     select,
                     item,
+                    in_sets: sometimes.clone(),
                     references: references.clone(),
                     stars: stars.clone(),
                 });
             }
         }
 
-        let is_plain = !repeated
+        let is_plain = !merges_rows
             && !row.open
             && select.having_clause.is_none()
             && self.tally.aggregates == start.tally.aggregates;
@@ -133,11 +138,13 @@ impl<'a> Resolver<'a, '_> {
         select: &'a SelectStmt,
         left: &'a SelectStmt,
         right: &'a SelectStmt,
+        place: Place,
         on_left: impl FnOnce(&mut Self, &Row<'a>),
     ) -> Result<Output<'a>, Refusal> {
-        let left = self.query(left, Place::Other)?.row;
+        let place = if place == Place::Compared { place } else { Place::Other };
+        let left = self.query(left, place)?.row;
         on_left(self, &left);
-        let row = combine(left, self.query(right, Place::Other)?.row);
+        let row = combine(left, self.query(right, place)?.row);
         self.sort_keys(&select.sort_clause, &row, Place::Other)?;
         Ok(Output { row, last_target: None })
     }

@@ -2,7 +2,7 @@
 
 use pg_query::protobuf::ColumnRef;
 
-use super::{Field, ItemId, Origin, Read, Reference, Resolver, Row, Unbound};
+use super::{Field, ItemId, Read, Reference, Resolver, Row, Unbound};
 use crate::Refusal;
 use crate::sql::tree::{self, words};
 
@@ -86,16 +86,28 @@ impl<'a> Resolver<'a, '_> {
             let field = self.found.items[item].row.fields.iter().find(|field| field.name == name);
             return field.cloned().map_or(Bound::Unknown(Some(item)), Bound::Field);
         }
-        let mut doubtful = false;
-        for level in self.levels.iter().rev() {
-            if let Some(mut field) = self.field_in(level, name) {
-                // A nearer function may have a column of this name, of any type.
-                field.computed |= doubtful;
-                return Bound::Field(field);
-            }
-            doubtful |= level.iter().filter_map(|entry| self.columns_of(entry)).any(|row| row.open);
+        match self.levels.iter().rev().find_map(|level| self.field_in(level, name)) {
+            Some(field) if self.rivals(name).is_empty() => Bound::Field(field),
+            Some(field) => Bound::Field(Field { computed: true, class: None, ..field }),
+            None => self.item_named(&[name]).map_or(Bound::Unknown(None), Bound::Row),
         }
-        self.item_named(&[name]).map_or(Bound::Unknown(None), Bound::Row)
+    }
+
+    /// The items with unknown columns that Postgres searches for a bare name before it finds a known one.
+    fn rivals(&self, name: &str) -> Vec<ItemId> {
+        let has_it = |level: &Level<'a>| {
+            level
+                .iter()
+                .filter_map(|entry| self.columns_of(entry))
+                .any(|row| row.fields.iter().any(|field| field.name == name))
+        };
+        let nearer = self.levels.iter().rev().take_while(|level| !has_it(level));
+        nearer.flatten().filter_map(Entry::item).filter(|item| self.found.items[*item].row.open).collect()
+    }
+
+    pub(super) fn field_of(&self, node: &pg_query::NodeEnum) -> Option<Field<'a>> {
+        let pg_query::NodeEnum::ColumnRef(reference) = node else { return None };
+        if let Bound::Field(field) = self.bind(reference) { Some(field) } else { None }
     }
 
     /// Binds a reference and records it.
@@ -105,6 +117,9 @@ impl<'a> Resolver<'a, '_> {
         let is_bare = reference.fields.len() == 1;
         let name = names.last().copied().unwrap_or_default();
         let shadowed = is_bare && self.is_hidden_in_target(name);
+        let rivals = if is_bare { self.rivals(name) } else { Vec::new() };
+        let doubtful = !rivals.is_empty();
+        rivals.into_iter().for_each(|item| self.read_row(item));
         let (item, field, qualifiers) = match self.bind(reference) {
             Bound::Field(field) => (field.item, Some(field), names.len() - 1),
             _ if shadowed => return Err(self.unknown_column(name).at(location)),
@@ -138,6 +153,7 @@ impl<'a> Resolver<'a, '_> {
             in_aggregate,
             names_column,
             shadowed,
+            doubtful,
         });
         Ok(())
     }
@@ -155,25 +171,21 @@ impl<'a> Resolver<'a, '_> {
             Some(item) => items[item].row.open,
             None => is_bare && self.items_in_reach().any(|item| items[item].row.open),
         };
-        let written = |item: ItemId| items[item].is_written();
-        if !in_doubt && named.map_or_else(|| self.items_in_reach().any(written), written) {
-            return Err(self.unknown_column(name));
-        }
-        let is_table = |item: &ItemId| matches!(items[*item].origin, Origin::Table { .. });
+        let is_table = |item: &ItemId| items[*item].table().is_some();
         let table =
             named.or_else(|| self.items_in_reach().find(is_table).filter(|_| is_bare)).filter(is_table);
         if let Some(item) = table.filter(|_| SYSTEM_COLUMNS.contains(&name)) {
             let exposed = items[item].row.exposed.clone();
             return Ok(Some(Field { name: name.into(), item, computed: true, exposed, ..Field::default() }));
         }
+        let written = |item: ItemId| items[item].is_written();
+        if !in_doubt && named.map_or_else(|| self.items_in_reach().any(written), written) {
+            return Err(self.unknown_column(name));
+        }
         match named {
             // It may be `f(t)`, spelled `t.f`.
             Some(item) => self.read_row(item),
-            None if in_doubt => {
-                let open: Vec<ItemId> = self.items_in_reach().filter(|item| items[*item].row.open).collect();
-                open.into_iter().for_each(|item| self.read_row(item));
-            }
-            None => self.tally.unplaced += 1,
+            None => self.tally.unplaced += usize::from(!in_doubt),
         }
         Ok(None)
     }
@@ -198,8 +210,7 @@ impl<'a> Resolver<'a, '_> {
     fn is_hidden_in_target(&self, name: &str) -> bool {
         self.items_in_reach().map(|item| &self.found.items[item]).filter(|item| item.is_written()).any(
             |item| {
-                let exists = SYSTEM_COLUMNS.contains(&name)
-                    || item.relation().is_some_and(|r| r.column(name).is_some());
+                let exists = item.relation().is_some_and(|relation| relation.column(name).is_some());
                 exists && !item.row.fields.iter().any(|field| field.name == name && !field.computed)
             },
         )

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use pg_query::protobuf::ColumnRef;
 use pg_query::{Node, NodeEnum};
 
-use super::leakproof::built_in;
-use super::scope::{Bound, Entry};
+use super::leakproof::{built_in, is_inert};
+use super::scope::Entry;
 use super::{Class, Field, Mark, Origin, Place, Resolver, Row, Star, StarPart, column_name};
 use crate::Refusal;
 use crate::sql::RESERVED;
@@ -41,9 +41,7 @@ impl<'a> Resolver<'a, '_> {
     /// Describes an expression that was walked since `mark`.
     pub(super) fn value_of(&self, value: &'a NodeEnum, mark: Mark) -> Field<'a> {
         let exposed = self.exposed_since(mark, self.position.floor);
-        if let NodeEnum::ColumnRef(reference) = value
-            && let Bound::Field(field) = self.bind(reference)
-        {
+        if let Some(field) = self.field_of(value) {
             return Field { exposed, merged: false, ..field };
         }
         let class = match value {
@@ -65,8 +63,7 @@ impl<'a> Resolver<'a, '_> {
             return Field { class, ..Field::default() };
         }
         let mut parameters = Vec::new();
-        if self.is_steady(value, Class::Constant, &mut parameters)
-            && (parameters.is_empty() || class.is_some())
+        if is_inert(value) && self.is_steady(value, Class::Constant, &mut parameters) && parameters.is_empty()
         {
             return Field { class: class.or(Some(Class::Constant)), ..Field::default() };
         }

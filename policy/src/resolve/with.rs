@@ -35,6 +35,12 @@ impl<'a> Resolver<'a, '_> {
         may_recurse: bool,
     ) -> Result<(), Refusal> {
         let Some(query) = inner(&definition.ctequery) else { return Ok(()) };
+        if self.found.ctes[id].uses > 0 {
+            return Err(tree::unsupported(
+                "these CTEs name each other; give each a name of its own, in order of use",
+            )
+            .at(definition.location));
+        }
         // A recursive CTE has the types of its first arm, and no condition reaches into it.
         let settle = |resolver: &mut Self, first_arm: &Row<'a>| {
             let stored = |field: &Field<'a>| Field {
@@ -54,7 +60,7 @@ impl<'a> Resolver<'a, '_> {
                 if may_recurse && let (Some(left), Some(right)) = (&select.larg, &select.rarg) =>
             {
                 self.scoped(Child::Select(select), |resolver| {
-                    let mut output = resolver.set_operation(select, left, right, settle)?;
+                    let mut output = resolver.set_operation(select, left, right, Place::Other, settle)?;
                     resolver.limit(select, &mut output).map(|()| output)
                 })?
             }

@@ -7,6 +7,7 @@ use super::query::Output;
 use super::scope::Entry;
 use super::{Clause, ItemId, Origin, Place, Resolver, Row, Write};
 use crate::Refusal;
+use crate::catalog::Column;
 use crate::sql::tree::{self, Child, inner};
 
 impl<'a> Resolver<'a, '_> {
@@ -19,11 +20,19 @@ impl<'a> Resolver<'a, '_> {
         };
         let range =
             range.as_ref().ok_or_else(|| tree::unsupported("only a query or a write can stand here"))?;
+        let table = (self.lookup)(range).map_err(|refusal| refusal.at(range.location))?;
+        // A literal is read by its column's own fields, as in `interval hour`; a parameter is not.
+        let reads_by_fields = |column: &Column| {
+            column.base_type_sql.contains("interval") && column.type_sql != column.base_type_sql
+        };
+        let (may_lift, liftable) = (
+            !table.columns.iter().filter_map(|found| found.column).any(reads_by_fields),
+            self.found.liftable.len(),
+        );
         let mut width = None;
         if let NodeEnum::InsertStmt(insert) = statement {
             width = self.inserted_rows(insert)?;
         }
-        let table = (self.lookup)(range).map_err(|refusal| refusal.at(range.location))?;
         let scans = !matches!(statement, NodeEnum::InsertStmt(_));
         let row = self.row_of(&table, scans && table.hides_rows);
         let target =
@@ -38,6 +47,9 @@ impl<'a> Resolver<'a, '_> {
             }
             NodeEnum::DeleteStmt(delete) => self.scan(target, &delete.using_clause, &delete.where_clause)?,
             _ => {}
+        }
+        if !may_lift {
+            self.found.liftable.truncate(liftable);
         }
         self.returning(returning, range, target)
     }

@@ -52,6 +52,11 @@ impl<'a> Rewriter<'a> {
         let mut keys = BTreeSet::new();
         for (location, field) in used {
             match field {
+                Some(field)
+                    if grouping
+                        .in_sets
+                        .iter()
+                        .any(|key| key.item == field.item && key.name == field.name) => {}
                 Some(field) if !has_equality(field) => drop(ungrouped.insert((location, &field.name))),
                 Some(field) => drop(keys.insert(self.spelled(field))),
                 None => {
@@ -87,7 +92,7 @@ impl<'a> Rewriter<'a> {
             Some((relation, grant)) if self.is_replaced(id) && grant.shows_whole_rows(relation) => {
                 // The cast alone would turn an outer join's missing row into a row of nulls.
                 format!(
-                    "(CASE WHEN {alias}.* IS DISTINCT FROM NULL THEN {alias}.*::{} END)",
+                    "(CASE WHEN {alias}.* IS NOT DISTINCT FROM NULL THEN NULL ELSE {alias}.*::{} END)",
                     relation.qualified()
                 )
             }
@@ -119,7 +124,14 @@ impl<'a> Rewriter<'a> {
 
     fn reference(&mut self, reference: &Reference, ungrouped: &Ungrouped) -> Result<(), Refusal> {
         let item = &self.analysis.items[reference.item];
-        let is_renamed = item.is_written() || item.needs_new_name || reference.qualifiers > 1;
+        let is_renamed = reference.qualifiers > 1
+            || (reference.qualifiers == 1 && (item.is_written() || item.needs_new_name));
+        if reference.doubtful && !reference.shadowed {
+            return reference
+                .field
+                .as_ref()
+                .map_or_else(|| self.require_whole_rows(reference.item), |_| Ok(()));
+        }
         let Some(field) = &reference.field else {
             self.require_whole_rows(reference.item)?;
             let is_star = self.tokens.kind(self.tokens.name(reference.location, reference.qualifiers).end)
@@ -134,7 +146,7 @@ impl<'a> Rewriter<'a> {
             }
             return Ok(());
         };
-        if reference.shadowed && (field.merged || item.name.is_none()) {
+        if reference.shadowed && (reference.doubtful || field.merged || item.name.is_none()) {
             return Err(tree::unsupported(format!(
                 "qualify the column \"{}\" with its table's name",
                 field.name
@@ -143,7 +155,11 @@ impl<'a> Rewriter<'a> {
         let is_special = self.returning_checks.contains_key(&reference.location)
             || ungrouped.contains(&(reference.location, &*field.name));
         if is_renamed || reference.shadowed || is_special {
-            let (text, lost_name) = self.selected(field, reference.location, ungrouped);
+            let (mut text, lost_name) = self.selected(field, reference.location, ungrouped);
+            // A cast or a subscript around the column takes its name from it.
+            if lost_name && !reference.names_column {
+                text = format!("(SELECT {text} AS {})", identifier(&field.name));
+            }
             let name = if lost_name && reference.names_column { &field.name } else { "" };
             self.replace_reference(
                 self.tokens.name(reference.location, reference.qualifiers + 1),
@@ -217,5 +233,7 @@ impl<'a> Rewriter<'a> {
 
 /// json, xml, jsonpath and the geometric types cannot be grouped on.
 fn has_equality(field: &Field) -> bool {
-    field.column.is_none_or(|column| column.category != 'G' && ![114, 142, 4072].contains(&column.base_type))
+    field.column.is_none_or(|column| {
+        column.category != 'G' && ![114, 142, 143, 199, 4072].contains(&column.base_type)
+    })
 }

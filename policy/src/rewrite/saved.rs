@@ -77,9 +77,17 @@ pub fn expand(request: Request) -> Result<Option<Expansion>, Refusal> {
             // The fence keeps the caller's conditions from the rows that the query itself leaves out.
             let alias =
                 if from.alias.is_some() { String::new() } else { format!(" AS {}", identifier(name)) };
+            // An argument that fails must do so at once, not when one of those rows first needs it.
+            let computed: Vec<&str> =
+                arguments.iter().filter(|(_, is_computed)| *is_computed).map(|(text, _)| &**text).collect();
+            let early = if computed.is_empty() {
+                String::new()
+            } else {
+                format!(" WHERE pg_catalog.num_nulls({}) >= 0", computed.join(", "))
+            };
             splice.replace(
                 whole,
-                format!("(SELECT * FROM ({text}) AS {} OFFSET 0){alias}", reserved_name("saved")),
+                format!("(SELECT * FROM ({text}) AS {}{early} OFFSET 0){alias}", reserved_name("saved")),
             );
         } else if whole == (3..tokens.len()) && tokens.kind(1) == Token::Ascii42 {
             splice.replace(0..tokens.len(), text);
@@ -103,15 +111,15 @@ fn single_call(node: &NodeEnum) -> Option<(&RangeFunction, &FuncCall)> {
 }
 
 impl Expander<'_> {
-    /// The text of each parameter's argument, in the query's order.
+    /// The text of each parameter's argument, in the query's order, and whether it is more than one token.
     fn arguments(
         &mut self,
         query: &Query,
         call: &FuncCall,
         ranges: Vec<Range>,
         may_lift: bool,
-    ) -> Result<Vec<String>, String> {
-        let mut given: Vec<Option<String>> = vec![None; query.parameters.len()];
+    ) -> Result<Vec<(String, bool)>, String> {
+        let mut given: Vec<Option<(String, bool)>> = vec![None; query.parameters.len()];
         for (position, (argument, mut range)) in call.args.iter().zip(ranges).enumerate() {
             let (index, value) = match &argument.node {
                 Some(NodeEnum::NamedArgExpr(named)) => {
@@ -124,15 +132,22 @@ impl Expander<'_> {
                 }
                 _ => (position, argument),
             };
+            let is_computed = range.len() > 1;
             let text = self
                 .constant(value, range, may_lift)
                 .ok_or("an argument must be a constant or a parameter")?;
-            if given.get_mut(index).ok_or("there are too many arguments")?.replace(text).is_some() {
+            if given
+                .get_mut(index)
+                .ok_or("there are too many arguments")?
+                .replace((text, is_computed))
+                .is_some()
+            {
                 return Err("an argument is given twice".into());
             }
         }
         let complete = given.into_iter().zip(&query.parameters).map(|(text, (name, type_sql))| {
-            Ok(format!("CAST({} AS {type_sql})", text.ok_or(format!("the argument \"{name}\" is missing"))?))
+            let (text, is_computed) = text.ok_or(format!("the argument \"{name}\" is missing"))?;
+            Ok((format!("CAST({text} AS {type_sql})"), is_computed))
         });
         complete.collect()
     }
@@ -166,10 +181,12 @@ impl Expander<'_> {
         Some(lifted.unwrap_or_else(|| range.map(|index| tokens.source(index)).collect::<Vec<_>>().join(" ")))
     }
 
-    fn fill(&mut self, query: &Query, arguments: &[String]) -> String {
+    fn fill(&mut self, query: &Query, arguments: &[(String, bool)]) -> String {
         let parts = query.parts.iter().map(|part| match part {
             QueryPart::Text(text) => text.clone(),
-            QueryPart::Argument(index) => arguments.get(*index).cloned().unwrap_or_default(),
+            QueryPart::Argument(index) => {
+                arguments.get(*index).map(|(text, _)| text.clone()).unwrap_or_default()
+            }
             QueryPart::Pinned(binding) => {
                 self.pins.push(binding.clone());
                 format!("${}", MAX_PARAMETERS + self.pins.len())

@@ -36,7 +36,7 @@ pub fn refusal_for(sqlstate: &str, message: &str, limit: u64) -> Option<Refusal>
         INVALID_TEXT if message.contains(BAD_ROW) => Some(Refusal::new(
             Code::ROW_NOT_ALLOWED,
             "a row in this write is outside what this agent may write, so nothing was written; \
-             write only rows that belong to this agent and its end user",
+             write only rows that belong to this agent and its end user, and write a parent row in an earlier statement",
         )),
         INVALID_TEXT if message.contains(TOO_MANY) => Some(Refusal::new(
             Code::WRITE_LIMIT,

@@ -126,15 +126,20 @@ impl Rewriter<'_> {
         } else if source.values_lists.is_empty() {
             self.splice.wrap(tokens, format!("SELECT *{values} FROM ("), ") AS rowgate_row");
         } else {
-            let mut start = tokens.start;
-            let keyword = loop {
-                match self.tokens.level(start).find(|index| self.tokens.kind(*index) == Token::Values) {
-                    Some(keyword) => break keyword,
-                    None if self.tokens.kind(start) == Token::Ascii40 => start += 1,
-                    None => return Err(tree::unsupported("write VALUES here with no parentheses around it")),
-                }
-            };
-            let rows = self.tokens.level(keyword + 1).step_by(2).take(source.values_lists.len());
+            let first = source
+                .values_lists
+                .first()
+                .and_then(|row| tree::span(row, false))
+                .map(|(first, _)| self.tokens.at(first));
+            let mut around =
+                std::iter::successors(first.and_then(|first| self.tokens.enclosing(first)), |open| {
+                    self.tokens.enclosing(*open)
+                });
+            let open = around.find(|open| self.tokens.kind_before(*open) == Token::Values);
+            let open = open.ok_or_else(|| {
+                tree::unsupported("these rows cannot be stamped; write them as plain VALUES")
+            })?;
+            let rows = self.tokens.level(open).step_by(2).take(source.values_lists.len());
             rows.for_each(|open| self.splice.insert(self.tokens.partner(open), values.clone()));
         }
         Ok(())

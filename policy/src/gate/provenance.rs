@@ -1,0 +1,66 @@
+//! Checks, in the outgoing tree, that every provenance column gets the proxy's value and no other.
+
+use pg_query::Node;
+use pg_query::protobuf::{InsertStmt, RangeVar};
+
+use super::{Gate, unchecked};
+use crate::Refusal;
+use crate::compile::Stamp;
+use crate::sql::tree;
+
+impl Gate<'_> {
+    fn stamps(&self, target: &Option<RangeVar>) -> Vec<(String, Stamp)> {
+        let reach = &self.request.reach;
+        let relation =
+            target.as_ref().and_then(|range| reach.catalog.relation(&range.schemaname, &range.relname));
+        relation
+            .and_then(|found| reach.grant(found).ok()?)
+            .map(|grant| grant.stamps.clone())
+            .unwrap_or_default()
+    }
+
+    /// The stamps are the last columns, so they must be the last values of every row.
+    pub(super) fn stamped_insert(&self, insert: &InsertStmt) -> Result<(), Refusal> {
+        let stamps = self.stamps(&insert.relation);
+        if stamps.is_empty() {
+            return Ok(());
+        }
+        let columns: Vec<&String> = tree::targets(&insert.cols).map(|column| &column.name).collect();
+        let ends_in_stamps = |row: &[Node]| {
+            let is_ours =
+                |value: &&Node| tree::span(value, false).is_some_and(|(first, _)| self.is_injected(first));
+            row.iter().rev().take(stamps.len()).filter(is_ours).count() == stamps.len()
+        };
+        let is_stamped = columns.ends_with(&stamps.iter().map(|(name, _)| name).collect::<Vec<_>>())
+            && insert.select_stmt.as_deref().and_then(tree::select).is_some_and(|source| {
+                match &*source.values_lists {
+                    [] => ends_in_stamps(&source.target_list),
+                    rows => rows.iter().map(tree::list).all(ends_in_stamps),
+                }
+            });
+        match insert.on_conflict_clause.as_ref().filter(|conflict| !conflict.target_list.is_empty()) {
+            _ if !is_stamped => Err(unchecked("this write's provenance")),
+            Some(conflict) => self.stamped_update(&insert.relation, &conflict.target_list),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn stamped_update(
+        &self,
+        target: &Option<RangeVar>,
+        assignments: &[Node],
+    ) -> Result<(), Refusal> {
+        let is_right = |(name, stamp): &(String, Stamp)| {
+            let ours: Vec<bool> = tree::targets(assignments)
+                .filter(|set| set.name == *name)
+                .map(|set| self.is_injected(set.location))
+                .collect();
+            if *stamp == Stamp::Held { ours.is_empty() } else { ours == [true] }
+        };
+        if self.stamps(target).iter().all(is_right) {
+            Ok(())
+        } else {
+            Err(unchecked("this write's provenance"))
+        }
+    }
+}
