@@ -52,6 +52,7 @@ fn explain(caller: &Caller, text: &str, decision: Result<Statement, Refusal>) ->
                 Cited { applied: applied.clone(), file: document.file.to_string(), text }
             };
             explanation.rules = approved.rules.iter().map(cite).collect();
+            explanation.rules.sort_by_key(|cited| cited.applied.line);
             explanation.relations.clone_from(&approved.relations);
             explanation.sql = Some(approved.sql.trim().into());
             explanation.lifted = (approved.client_parameters + 1..)

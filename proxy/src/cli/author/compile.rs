@@ -88,10 +88,10 @@ impl<'a> Script<'a> {
         ))?;
         writeln!(
             self.sql,
-            "BEGIN;\nSET LOCAL standard_conforming_strings = on;\nSET LOCAL search_path = {};\n",
-            needs.search_path
+            "BEGIN;\nSET LOCAL standard_conforming_strings = on;\nSET LOCAL client_min_messages = warning;"
         )?;
         self.clear()?;
+        writeln!(self.sql, "SET LOCAL search_path = {};\n", needs.search_path)?;
         let all = self.all.clone();
         let functions = needs.functions.iter().map(|function| &function.schema);
         for schema in needs
@@ -137,6 +137,8 @@ impl<'a> Script<'a> {
         while body.contains(&tag) {
             tag.push('_');
         }
+        // A superuser runs it, so nobody's overload of `format` may be in reach.
+        writeln!(self.sql, "SET LOCAL search_path = pg_catalog, pg_temp;")?;
         writeln!(self.sql, "DO {tag}$\n{body}\n{tag}$;")
     }
 

@@ -123,7 +123,6 @@ async fn statement(connection: &mut Connection, caller: &Caller, call: &Call) ->
     )
 }
 
-
 async fn command(connection: &mut Connection, sql: &str, values: &[String]) -> anyhow::Result<()> {
     match exchange(connection, sql, &[], values, 0).await? {
         Outcome::Failed(_, message) => anyhow::bail!("{sql}: {message}"),
