@@ -144,6 +144,17 @@ async fn descriptions_equal_those_of_a_database_with_nothing_hidden() {
 }
 
 #[tokio::test]
+async fn the_database_goes_by_the_name_that_the_agent_connected_to() {
+    let (_proxy, client) = shop("", "").await;
+    let names =
+        "SELECT current_database(), datname, table_catalog FROM pg_database, information_schema.tables
+        WHERE datname = current_database() AND table_catalog = 'shop' AND table_name = 'orders'";
+    assert_eq!(client.value(names).await, "shop|shop|shop");
+    assert_eq!(client.value("SELECT has_database_privilege(current_database(), 'CONNECT')").await, "t");
+    assert_eq!(client.value("SELECT shop.pg_catalog.lower(name) FROM shop.public.products").await, "lamp");
+}
+
+#[tokio::test]
 async fn row_counts_show_only_for_tables_that_are_whole() {
     let (_proxy, client) = shop("", "").await;
     let figures = "SELECT relname, reltuples, pg_table_size(oid) > 0 FROM pg_class

@@ -77,6 +77,8 @@ pub struct Column {
     pub not_null: bool,
     /// Computed from other columns. An identity column is not.
     pub generated: bool,
+    /// Generated each time that it is read.
+    pub is_virtual: bool,
     pub comment: Option<String>,
 }
 

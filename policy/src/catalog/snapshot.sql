@@ -19,6 +19,7 @@ SELECT json_build_object(
       ARRAY(SELECT to_json(a) FROM (
         SELECT attname AS name, attnum AS number, atttypid::int8 AS type_oid,
           format_type(atttypid, atttypmod) AS type_sql, attnotnull AS not_null, attgenerated <> '' AS generated,
+          attgenerated = 'v' AS is_virtual,
           CASE WHEN attcollation NOT IN (0, 100) OR atttypid = 19 OR atttypid > 9999 THEN (
             SELECT format('%s.%I', l.collnamespace::regnamespace, l.collname)
             FROM pg_collation l, pg_type t

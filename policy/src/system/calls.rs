@@ -71,6 +71,13 @@ pub fn takes_oids(name: &str) -> bool {
 /// `None` leaves the site to the lists in `allow`.
 pub fn wrap(reach: &Reach, site: &Site) -> Option<Result<Wrap, Refusal>> {
     let (&[name] | &["pg_catalog", name]) = site.name else { return None };
+    if name == "current_database" && !site.cast && site.literals.is_empty() {
+        let constant = super::database_name(reach)?;
+        // A subquery keeps the column's name. In a condition, the shield counts on a constant.
+        let named = format!("CAST((SELECT {constant} AS current_database) AS pg_catalog.name)");
+        let text = if matches!(site.place, Place::Result | Place::From) { named } else { constant };
+        return Some(Ok(Wrap { parts: vec![text] }));
+    }
     let template = if site.cast { cast(NameType::named(name)?, site) } else { function(name, site)? };
     if name == "current_setting" {
         if let [Some(setting)] = site.literals

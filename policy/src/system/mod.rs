@@ -66,10 +66,19 @@ fn worked_out<'a>(reach: &Reach<'a>) -> &'a (Sets, HashSet<Oid>) {
         }
         let is_plain = |oid: &&u32| scope.type_oid(**oid) == Ok(None);
         sets.numbers("plain_type", "oid", sight.types.iter().filter(is_plain));
+        sets.names("source", [&reach.options.name]);
         sets.names("setting", settings(reach));
         let hidden = catalog.types().map(|found| found.oid).filter(|oid| !sight.types.contains(oid));
         (sets, hidden.collect())
     })
+}
+
+/// The database's name as the agent knows it, as SQL, if Postgres calls it something else. Drivers
+/// filter the catalog by the name that they connected to.
+pub fn database_name(reach: &Reach) -> Option<String> {
+    let name = &reach.options.name;
+    (*name != reach.catalog.database)
+        .then(|| format!("CAST({} AS pg_catalog.name)", crate::sql::literal(name)))
 }
 
 /// What this tier may do to a table. A quarantined agent can only insert rows that will be held.

@@ -93,7 +93,7 @@ fn whoami(reach: &Reach, lane: Lane) -> String {
     let values = [
         setting(Placeholder::AgentName),
         setting(Placeholder::EndUser),
-        text(&reach.role_name),
+        text(reach.role_name),
         text(reach.tier.name()),
         text(&reach.options.name),
         text(if lane == Lane::Write { "write" } else { "read" }),

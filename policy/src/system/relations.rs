@@ -63,9 +63,20 @@ pub fn rule(reach: &Reach, relation: &Relation) -> Option<TableRule> {
     let masks = rule.mask.iter().filter(|(column, _)| exists(column)).map(|(column, sql)| {
         (column.clone().into(), if sql == "NULL" { Mask::Null } else { Mask::Sql(sets.expand(sql)) }.into())
     });
+    let renamed = super::database_name(reach).into_iter().flat_map(|database| {
+        let is_database = |name: &&String| {
+            name.ends_with("_catalog") || ["catalog_name", "datname"].contains(&name.as_str())
+        };
+        relation.columns.iter().map(|column| &column.name).filter(is_database).map(move |name| {
+            (
+                name.clone().into(),
+                Mask::Sql(format!("CASE WHEN {name} IS NOT NULL THEN {database} END")).into(),
+            )
+        })
+    });
     Some(TableRule {
         rows: rule.rows.as_ref().map(|rows| sets.expand(rows).into()),
-        mask: masks.collect(),
+        mask: masks.chain(renamed).collect(),
         hide: rule.hide.iter().filter(|column| exists(column)).map(|column| column.clone().into()).collect(),
         min_tier: Some(Tier::Quarantined),
         ..TableRule::default()
