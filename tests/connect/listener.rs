@@ -169,11 +169,14 @@ async fn a_cancel_request_works_in_plaintext_and_over_tls_without_a_certificate(
     let _lock = lock_products(&proxy.database).await;
     let anonymous = Login { certificate: None, ..proxy.login("bot") };
     let mut raw = proxy.login("bot").raw().await;
-    for mut canceller in [Raw::tcp(proxy.port).await, Raw::over(anonymous.tls().await.unwrap())] {
+    let plain = TcpStream::connect(("127.0.0.1", proxy.port)).await.unwrap();
+    let cancellers: [Box<dyn raw::Stream>; 2] = [Box::new(plain), Box::new(anonymous.tls().await.unwrap())];
+    for mut canceller in cancellers {
         raw.send(&[query("SELECT * FROM products")]).await;
         until_one_waits(&proxy.database).await;
-        canceller.send(&[raw.cancel_request()]).await;
-        assert_eq!(canceller.next().await, None);
+        canceller.write_all(&raw.cancel_request()).await.unwrap();
+        canceller.flush().await.unwrap();
+        assert_eq!(canceller.read(&mut [0]).await.expect("a clean close"), 0);
         assert_eq!(raw.until('Z').await[0].failure().sqlstate, "57014");
     }
 }

@@ -31,7 +31,7 @@ pub enum Outcome {
     Http(Stream, Result<Arc<Peer>, Refusal>),
     /// The socket stays open until the statement has been cancelled, which is how clients tell.
     Cancel {
-        socket: Box<dyn Send>,
+        socket: Box<dyn AsyncWrite + Unpin + Send>,
         process: i32,
         secret: Vec<u8>,
     },

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use handshake::{Handshake, Outcome};
@@ -69,9 +70,10 @@ async fn serve(socket: TcpStream, address: SocketAddr, mut seat: Seat, runtime: 
         Ok(Outcome::Http(stream, peer)) => {
             drop(tokio::spawn(mcp::serve_http(stream, peer, address, runtime, seat)))
         }
-        Ok(Outcome::Cancel { socket, process, secret }) => {
+        Ok(Outcome::Cancel { mut socket, process, secret }) => {
             runtime.cancels.cancel(process, &secret).await;
-            drop(socket);
+            // Without the TLS goodbye, libpq reports that the cancel failed.
+            let _ = socket.shutdown().await;
         }
         Ok(Outcome::Refused) => {}
         Err(error) => tracing::debug!(%address, %error, "a client left before logging in"),
