@@ -8,7 +8,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Header, Validation};
 use quick_cache::sync::Cache;
-use rowgate_policy::{Code, Refusal};
+use rowgate_policy::{Code, Refusal, claim};
 use serde_json::{Map, Value};
 
 use super::keys::{self, Key};
@@ -198,13 +198,6 @@ impl Issuer {
         }
         Ok(EndUser { id, claims: Some(claims), expires: Some(expires), signer: Some(signer) })
     }
-}
-
-fn claim<'a>(claims: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
-    claims.get(name).or_else(|| {
-        let (first, rest) = name.split_once('.')?;
-        claim(claims.get(first)?.as_object()?, rest)
-    })
 }
 
 fn holds_nul(value: &Value) -> bool {
