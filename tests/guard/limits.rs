@@ -39,6 +39,11 @@ async fn no_statement_overflows_a_stack() {
             failure.assert("54000", "statement_too_large");
         }
     }
+    let doubling = joined(40, ", ", |n| format!("c{n} AS (SELECT * FROM c{0} a, c{0} b)", n - 1));
+    shop.alice
+        .refusal(&format!("WITH c0 AS (TABLE orders), {doubling} SELECT 1"))
+        .await
+        .assert("54000", "statement_too_large");
     let endless = format!("SELECT 1 WHERE 1 IN (1{})", ",1".repeat(300_000));
     assert_eq!(shop.alice.refusal(&endless).await.sqlstate, "54000");
     assert_eq!(shop.alice.value("SELECT 1").await, "1");

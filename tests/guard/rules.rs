@@ -69,8 +69,9 @@ async fn a_caller_cannot_capture_the_names_in_a_rule() {
     let (_proxy, alice) = serve(
         "CREATE EXTENSION citext; CREATE TABLE docs (id int, banned citext); CREATE TABLE grants (doc int, who text);
          CREATE SCHEMA other; CREATE TABLE other.grants (doc int, who text); INSERT INTO other.grants VALUES (2, 'alice');
-         INSERT INTO docs VALUES (1, 'x'), (2, 'x'), (3, 'ALICE'); INSERT INTO grants VALUES (1, 'alice'), (2, 'bob'), (3, 'alice')",
-        r#"tables."public.docs".rows = "id IN (SELECT doc FROM grants WHERE who = {{end_user}}) AND banned <> {{end_user}}""#,
+         INSERT INTO docs VALUES (1, 'x'), (2, 'x'), (3, 'ALICE'); INSERT INTO grants VALUES (1, 'alice'), (2, 'bob'), (3, 'alice'); CREATE TABLE plain AS SELECT id FROM docs",
+        r#"tables."public.docs".rows = "id IN (SELECT doc FROM grants WHERE who = {{end_user}}) AND banned <> {{end_user}}"
+           tables."public.plain".rows = "id IN (SELECT doc FROM grants WHERE who = {{end_user}})""#,
     )
     .await;
     assert_eq!(
@@ -78,8 +79,12 @@ async fn a_caller_cannot_capture_the_names_in_a_rule() {
         ["1"]
     );
     assert_eq!(alice.rows("SELECT id FROM docs grants WHERE 1 / (id - 2) <> 0").await, ["1"]);
+    alice.run("SET search_path = public, other").await;
+    assert_eq!(alice.rows("SELECT id FROM docs").await, ["1"]);
+    // Without its extension's schema, citext would compare as text.
     alice.run("SET search_path = other").await;
-    assert_eq!(alice.rows("SELECT id FROM public.docs").await, ["1"]);
+    alice.refusal("SELECT id FROM public.docs").await.assert("42501", "setting_not_allowed");
+    assert_eq!(alice.rows("SELECT id FROM public.plain").await, ["1", "3"]);
 }
 
 #[tokio::test]

@@ -56,6 +56,11 @@ pub const PROBES: &str = r"
     SELECT id FROM products WHERE (id, id) IN (SELECT id, note::int FROM (TABLE orders) o)
     SELECT id FROM orders WHERE (SELECT note::bool)
     SELECT id FROM orders WHERE total = +'10'
+    SELECT o.id FROM orders o JOIN (SELECT +'10' x) s ON o.total = s.x
+    SELECT id FROM products WHERE ((id, 1) IN (SELECT id, note::int FROM orders))::bool
+    SELECT p.id FROM products p LEFT JOIN (SELECT (SELECT 0) k FROM orders WHERE note = 'SECRET') s ON true WHERE 1 / s.k = 1
+    SELECT p.id FROM products p LEFT JOIN (orders o CROSS JOIN (SELECT (SELECT 0) k) s) ON true WHERE o.note = 'SECRET' AND 1 / s.k = 1
+    SELECT o.id FROM orders o, LATERAL (SELECT 1 WHERE (o.id, o.big) IN (SELECT id, id FROM products WHERE name::int > 0)) l WHERE o.big = -1
     SELECT id FROM orders WHERE (big, id) < (-1, now()::text::int)
     SELECT o.id FROM orders o, (SELECT now()::text::int AS k) v WHERE (big, id) < (-1, v.k)
     SELECT id FROM orders WHERE id <> 4 AND (note = 'SECRET' AND id = now()::text::int) IS UNKNOWN

@@ -5,6 +5,7 @@ use crate::harness::*;
 const SCHEMA: &str = "
 CREATE TABLE notes (id int PRIMARY KEY, owner text, secret text DEFAULT 'HIDDEN', body varchar(20) CHECK (body <> 'bad'), card text);
 INSERT INTO notes VALUES (1, 'alice', 'HIDDEN', '1', '4111111111111234'), (2, 'bob', 'HIDDEN', 'HIDDEN', NULL);
+INSERT INTO notes SELECT g, 'bob', 'HIDDEN', 'HIDDEN' FROM generate_series(100, 300) g; ANALYZE notes;
 CREATE TABLE tags (note int REFERENCES notes, tag text);
 CREATE TABLE memories (id serial PRIMARY KEY, fact text, due date, wait interval hour, by text, at timestamptz, event text, held bool);
 CREATE TABLE readable (a int);
@@ -75,7 +76,7 @@ async fn old_rows_are_filtered() {
         alice.rows("WITH gone AS (DELETE FROM ONLY notes USING notes m RETURNING notes.*) TABLE gone").await,
         ["1|alice|4|************1234"]
     );
-    assert_eq!(admin.rows("SELECT id, body FROM notes").await, ["2|HIDDEN"]);
+    assert_eq!(admin.rows("SELECT id, body FROM notes WHERE id < 100").await, ["2|HIDDEN"]);
 }
 
 #[tokio::test]
@@ -95,7 +96,10 @@ async fn new_rows_are_checked_after_triggers() {
     ] {
         alice.refusal(sql).await.assert("42501", "row_not_allowed");
     }
-    assert_eq!(admin.rows("SELECT id, owner FROM notes ORDER BY 1").await, ["1|alice", "2|bob"]);
+    assert_eq!(
+        admin.rows("SELECT id, owner FROM notes WHERE id < 100 ORDER BY 1").await,
+        ["1|alice", "2|bob"]
+    );
     let upsert = "INSERT INTO notes AS n VALUES (1, 'alice', 'x') ON CONFLICT (id) DO UPDATE SET body = n.body || excluded.body RETURNING body";
     assert_eq!(alice.rows(upsert).await, ["1x"]);
     assert_eq!(alice.rows(&format!("{upsert}, xmax = 0")).await, ["1xx|f"]);
@@ -122,8 +126,6 @@ async fn a_write_cannot_read_hidden_or_masked_columns() {
         "DELETE FROM notes WHERE secret = 'HIDDEN'",
         "DELETE FROM notes RETURNING secret",
         "DELETE FROM notes RETURNING old.secret",
-        "DELETE FROM notes RETURNING id, notes",
-        "DELETE FROM notes RETURNING id, (notes).secret",
         "DELETE FROM notes RETURNING id, notes.to_json",
         "DELETE FROM notes RETURNING to_json(notes.*)",
         "INSERT INTO notes VALUES (1, 'alice') ON CONFLICT (id) DO UPDATE SET body = (SELECT excluded.secret FROM CAST(excluded.id AS text), excluded())",
@@ -146,6 +148,14 @@ async fn a_write_cannot_read_hidden_or_masked_columns() {
         ["************1234|************1234"]
     );
     assert_eq!(alice.rows("DELETE FROM notes WHERE card LIKE '4111%' RETURNING id").await, [""; 0]);
+    assert_eq!(
+        alice.rows("UPDATE notes SET body = 'x' RETURNING to_jsonb(notes), notes").await,
+        [
+            r#"{"id": 1, "body": "x", "card": "************1234", "owner": "alice"}|(1,alice,x,************1234)"#
+        ]
+    );
+    assert_eq!(alice.refusal("DELETE FROM notes RETURNING id, (notes).secret").await.sqlstate, "42703");
+    assert_eq!(alice.rows(r"WITH w AS (DELETE FROM notes WHERE false RETURNING body) SELECT * FROM w WHERE body LIKE 'HID_\'").await, [""; 0]);
     let violation = alice.refusal("UPDATE notes SET body = 'bad'").await;
     assert_eq!((&*violation.sqlstate, violation.detail), ("23514", None));
 }

@@ -1,18 +1,18 @@
 //! Makes a policy's SQL fit to stand inside a caller's statement.
 //!
 //! Every relation, function, type and column is qualified, so that neither a CTE, an outer query nor a
-//! search path can give it another meaning.
+//! search path can give it another meaning. What cannot be qualified is noted in [`Traits`].
 
 use std::collections::BTreeSet;
 
 use pg_query::NodeEnum;
-use pg_query::protobuf::{AExprKind, RangeVar, SubLinkType};
+use pg_query::protobuf::{RangeVar, SubLinkType};
 
 use super::{Compiled, Traits, stability};
 use crate::catalog::{Catalog, Column, FIRST_USER_OID, Relation};
 use crate::resolve::{self, Analysis, ItemId, Table, TableColumn};
 use crate::source::Fragment;
-use crate::sql::tree::{Child, inner, words};
+use crate::sql::tree::{Child, words};
 use crate::sql::{self, Splice, Tokens, identifier};
 use crate::{Code, Placeholder, Refusal};
 
@@ -83,6 +83,13 @@ impl Compiled {
                 embedded.splice.replace(index..index + 1, binding.sql(&self.options.end_user_setting));
                 traits.needs.insert(binding);
             }
+            let columns =
+                embedded.analysis.references.iter().filter_map(|reference| reference.field.as_ref()?.column);
+            let has_own_operators = |column: &Column| {
+                column.base_type >= FIRST_USER_OID && !['E', 'A'].contains(&column.category)
+            };
+            traits.needs_default_path |=
+                traits.runs_foreign_code || columns.into_iter().any(has_own_operators);
             if is_condition {
                 embedded.keep_subqueries_in_the_scan();
             }
@@ -210,7 +217,6 @@ impl<'a> Embedded<'a> {
                     let schema = path.iter().find(|schema| catalog.type_in(schema, name).is_some());
                     bare.push((type_name.location, schema.ok_or(format!("there is no type `{name}`"))?));
                 }
-                Child::Node(NodeEnum::AExpr(operation)) => self.qualify_operator(operation),
                 _ => {}
             }
         }
@@ -220,31 +226,6 @@ impl<'a> Embedded<'a> {
                 .replace(index..index + 1, format!("{}.{}", identifier(schema), self.tokens.source(index)));
         }
         Ok(())
-    }
-
-    /// An extension's operator is found only on the search path; without it `citext` would compare as text.
-    fn qualify_operator(&mut self, operation: &pg_query::protobuf::AExpr) {
-        let ([symbol], Some(left), Some(right)) =
-            (&*words(&operation.name), inner(&operation.lexpr), inner(&operation.rexpr))
-        else {
-            return;
-        };
-        let is_infix =
-            matches!(operation.kind(), AExprKind::AexprOp | AExprKind::AexprOpAny | AExprKind::AexprOpAll);
-        // OPERATOR() has its own precedence, which must not regroup the operands.
-        if !is_infix || [left, right].iter().any(|side| matches!(side, NodeEnum::AExpr(_))) {
-            return;
-        }
-        let types =
-            [left, right].into_iter().filter_map(|side| self.column_of(side)).map(|column| column.base_type);
-        let own = types.filter(|oid| *oid >= FIRST_USER_OID).find_map(|oid| {
-            self.catalog.operators_named(symbol).find(|found| found.arguments.contains(&oid))
-        });
-        if let Some(operator) = own {
-            let index = self.tokens.at(operation.location);
-            self.splice
-                .replace(index..index + 1, format!("OPERATOR({}.{symbol})", identifier(&operator.schema)));
-        }
     }
 
     /// Postgres would turn a bare EXISTS or IN into a join, and hidden rows would leave their scan.

@@ -16,12 +16,15 @@ pub struct Traits {
     pub reads_clock: bool,
     /// It runs a function that is neither Postgres's nor an extension's.
     pub runs_foreign_code: bool,
+    /// A rule leaves some name to the search path: in a function's body, or an extension's operator.
+    pub needs_default_path: bool,
 }
 
 impl Traits {
     pub fn add(&mut self, other: &Self) {
         self.needs.extend(other.needs.iter().cloned());
         self.reads_clock |= other.reads_clock;
+        self.needs_default_path |= other.needs_default_path;
         self.runs_foreign_code |= other.runs_foreign_code;
     }
 

@@ -42,6 +42,8 @@ pub struct Approved {
     pub reads_clock: bool,
     /// It may run code that is neither Postgres's nor an extension's.
     pub runs_foreign_code: bool,
+    /// Something in it could read the settings that carry identity. If not, they need not be made.
+    pub reads_settings: bool,
     /// A write with no RETURNING of its own: its row description and rows are not the client's.
     pub discards_rows: bool,
     pub needs_approval: bool,
@@ -60,11 +62,16 @@ pub struct Approved {
 }
 
 impl Approved {
-    pub(super) fn new(request: &Request, draft: Draft) -> Self {
+    pub(super) fn new(request: &Request, draft: Draft, met_hidden_code: bool) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let Draft { mut spliced, kind, lifted, effects, .. } = draft;
         let lifted = request.expansion.map_or(lifted, |expansion| expansion.lifted.clone());
+        let reads_settings = kind != Kind::Select
+            || met_hidden_code
+            || effects.traits.runs_foreign_code
+            || spliced.text.contains("current_setting");
         Self {
+            reads_settings,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             sql: std::mem::take(&mut spliced.text),
             kind,

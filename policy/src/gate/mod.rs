@@ -4,12 +4,14 @@
 mod approved;
 mod provenance;
 
+use std::cell::Cell;
+
 use pg_query::NodeEnum;
 use pg_query::protobuf::{AExpr, AExprKind, RangeVar, SubLinkType};
 
 pub use approved::{Approved, Kind};
 
-use crate::catalog::Oid;
+use crate::catalog::{Oid, RelationKind};
 use crate::resolve::column_name;
 use crate::rewrite::{Draft, Request};
 use crate::sql::tree::{self, Child, inner, words};
@@ -19,18 +21,21 @@ struct Gate<'a> {
     request: &'a Request<'a>,
     draft: &'a Draft,
     scope: allow::Scope<'a>,
+    /// It met a relation whose policies or definition could read a setting.
+    met_hidden_code: Cell<bool>,
 }
 
 /// A refusal's offset is in the text of `request`.
 pub fn approve(request: &Request, draft: Draft) -> Result<Approved, Refusal> {
-    let gate = Gate { request, draft: &draft, scope: request.scope() };
+    let gate = Gate { request, draft: &draft, scope: request.scope(), met_hidden_code: Cell::new(false) };
     let outcome =
         sql::with_tree(&draft.spliced.text, draft.spliced.tokens, |statement, _| gate.statement(statement));
     outcome.map_err(|refusal| {
         let token = refusal.offset.and_then(|offset| draft.spliced.token_at(offset));
         Refusal { offset: token.map(|token| request.tokens.bytes(token).start), ..refusal }
     })?;
-    Ok(Approved::new(request, draft))
+    let met_hidden_code = gate.met_hidden_code.get();
+    Ok(Approved::new(request, draft, met_hidden_code))
 }
 
 impl Gate<'_> {
@@ -106,7 +111,15 @@ impl Gate<'_> {
 
     fn relation(&self, range: Option<&RangeVar>) -> Result<(), Refusal> {
         match range {
-            Some(range) if self.is_injected(range.location) => Ok(()),
+            Some(range) if self.is_injected(range.location) => {
+                let relation = self.request.reach.catalog.relation(&range.schemaname, &range.relname);
+                let is_plain = relation.is_some_and(|found| {
+                    matches!(found.kind, RelationKind::Table | RelationKind::Partitioned)
+                        && !found.row_security
+                });
+                self.met_hidden_code.set(self.met_hidden_code.get() || !is_plain);
+                Ok(())
+            }
             _ => Err(unchecked("a table in this statement")),
         }
     }

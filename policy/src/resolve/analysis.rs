@@ -101,6 +101,8 @@ pub struct Row<'a> {
     pub fields: Vec<Field<'a>>,
     /// It may have more columns than are known.
     pub open: bool,
+    /// It has no scan of its own, so Postgres computes its values in some other table's.
+    pub floats: bool,
     /// Every source of hidden rows that it draws on.
     pub exposed: Vec<SourceId>,
 }
@@ -119,6 +121,10 @@ pub struct Field<'a> {
     /// Reading it may run an expression, because Postgres can put that expression in its place.
     pub computed: bool,
     pub unplaced: bool,
+    /// It comes from an aggregate or a window function, so no condition on it moves down to a scan.
+    pub is_late: bool,
+    /// Its name is the one that Postgres should give an expression with no alias.
+    pub is_name_guessed: bool,
     /// It stands for both sides of a USING join, so it has no qualified name.
     pub merged: bool,
     /// Where a condition on it could meet hidden rows.

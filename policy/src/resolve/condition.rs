@@ -56,6 +56,8 @@ impl<'a> Resolver<'a, '_> {
             }
             _ => {
                 self.expression(Child::Node(inside), Place::Other)?;
+                // A cast around an ANY can vanish, and leave it at the top.
+                term.must_stay_subquery = self.tally.exposed_subqueries > mark.tally.exposed_subqueries;
                 term.leakproof = self.leakproof(node);
             }
         }
@@ -75,7 +77,6 @@ impl<'a> Resolver<'a, '_> {
             let rows =
                 self.level().iter().filter_map(|entry| entry.item()).map(|item| &self.found.items[item].row);
             term.exposed.extend(rows.flat_map(|row| &row.exposed));
-            term.is_join_key = false;
         }
     }
 
@@ -95,6 +96,14 @@ impl<'a> Resolver<'a, '_> {
             matches!(item.origin, Origin::Table { .. })
                 && item.relation().is_some_and(|found| !found.is_view())
         });
+        // An outer row in ON keeps the subquery from becoming a join.
+        let in_on =
+            self.found.conditions.iter().skip(first_condition).filter(|found| found.clause != Clause::Where);
+        let all_stored = all_stored
+            && !in_on
+                .flat_map(|found| &found.terms)
+                .flat_map(|term| &term.bases)
+                .any(|(item, _)| *item < mark.items);
         term.leakproof = (all_stored && self.tally.unplaced == mark.tally.unplaced).then(Leakproof::default);
         Ok(())
     }
@@ -111,7 +120,10 @@ impl<'a> Resolver<'a, '_> {
         exposed.extend(result.exposed.iter().filter(|_| result.open));
 
         let is_in = link.oper_name.is_empty() || built_in(&link.oper_name) == Some("=");
-        let reads_own_row = self.reads_since(start).iter().any(|read| read.item >= self.position.floor);
+        let reads_own_row = self
+            .reads_since(start)
+            .iter()
+            .any(|read| self.level().iter().any(|entry| entry.item() == Some(read.item)));
         let is_independent = self.reads_since(mark).is_empty() && self.tally.unplaced == start.tally.unplaced;
         if !(joins && is_in && reads_own_row && is_independent) {
             term.must_stay_subquery = !exposed.is_empty();
@@ -209,7 +221,14 @@ fn is_plain_scan(select: &SelectStmt) -> bool {
             _ => return false,
         }
     }
+    let mut inside = select
+        .from_clause
+        .iter()
+        .chain(select.where_clause.as_deref())
+        .filter_map(|node| node.node.as_ref())
+        .flat_map(|node| Child::Node(node).descendants(false));
     select.larg.is_none()
+        && !inside.any(|child| matches!(child.node(), Some(NodeEnum::SubLink(_))))
         && select.with_clause.is_none()
         && [
             &select.distinct_clause,

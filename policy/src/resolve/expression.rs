@@ -31,7 +31,10 @@ impl<'a> Resolver<'a, '_> {
             }
             NodeEnum::SelectStmt(select) => {
                 position.floor = self.found.items.next_id();
-                return self.within(position, |resolver| resolver.query(select, place).map(drop));
+                let row = self.within(position, |resolver| resolver.query(select, place))?.row;
+                self.tally.exposed_subqueries +=
+                    usize::from(place == Place::Compared && !row.exposed.is_empty());
+                return Ok(());
             }
             NodeEnum::FuncCall(call) => {
                 self.found.sites.push((node, place));
@@ -40,7 +43,7 @@ impl<'a> Resolver<'a, '_> {
                     self.tally.windows += 1;
                 } else if allow::is_aggregate(self.catalog, name) {
                     self.tally.aggregates += 1;
-                    position.in_aggregate = true;
+                    position.in_aggregate = !call.agg_within_group;
                 }
                 self.tally.unplaced +=
                     usize::from(self.catalog.functions_named(name).any(|found| found.volatile));

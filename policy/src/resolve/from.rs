@@ -15,7 +15,7 @@ use crate::sql::tree::{self, Child, alias_name, inner, words};
 impl<'a> Resolver<'a, '_> {
     pub(super) fn list_in_from(&mut self, list: &'a [Node]) -> Result<(), Refusal> {
         for node in list.iter().filter_map(|node| node.node.as_ref()) {
-            let entries = self.item_in_from(node)?;
+            let entries = self.within(self.position, |resolver| resolver.item_in_from(node))?;
             self.extend_level(entries);
         }
         // `a.t` and `b.t` may share a FROM clause, but two subqueries may not share a name.
@@ -170,7 +170,7 @@ impl<'a> Resolver<'a, '_> {
             exposed: exposed.clone(),
             ..Field::default()
         });
-        Row { fields: fields.collect(), open: false, exposed }
+        Row { fields: fields.collect(), exposed, ..Row::default() }
     }
 
     /// Adds an item whose hidden rows, if any, are those of the queries inside it.
@@ -223,6 +223,7 @@ impl<'a> Resolver<'a, '_> {
         // Two copies of a subquery would get added columns of different names.
         let fixed_width = renamed.len() > row.fields.len() || self.position.repeated;
         rename_fields(&mut row, renamed);
+        self.fields += row.fields.len();
         for field in &mut row.fields {
             (field.item, field.merged) = (self.found.items.next_id(), false);
         }
@@ -244,6 +245,9 @@ pub(super) fn rename_fields<'a>(row: &mut Row<'a>, aliases: &'a [Node]) {
         };
         row.fields = aliases.into_iter().map(unknown).collect();
     } else {
-        row.fields.iter_mut().zip(aliases).for_each(|(field, name)| field.name = name.into());
+        row.fields
+            .iter_mut()
+            .zip(aliases)
+            .for_each(|(field, name)| (field.name, field.is_name_guessed) = (name.into(), false));
     }
 }

@@ -50,6 +50,9 @@ impl<'a> Resolver<'a, '_> {
             });
             row = Row { fields: fields.collect(), ..Row::default() };
         }
+        row.floats = !calls
+            .iter()
+            .any(|call| self.catalog.functions_named(&column_name(call)).any(|found| found.returns_set));
         // An edit inside the call could rename the item, and its name would then mean a write's whole row.
         if function.alias.is_none()
             && matches!(name, Some("excluded" | "old" | "new"))

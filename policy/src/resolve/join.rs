@@ -110,6 +110,7 @@ impl<'a> Resolver<'a, '_> {
         }
         self.found.conditions.push(Condition { clause, node: None, terms, level: Vec::new() });
         fields.extend(left.fields.into_iter().chain(right.fields));
-        Row { fields, open, exposed }
+        self.fields += fields.len();
+        Row { fields, open, exposed, floats: false }
     }
 }

@@ -26,9 +26,12 @@ pub use analysis::*;
 pub use column_name::column_name;
 pub use leakproof::{Class, built_in, compared};
 
-use crate::Refusal;
 use crate::catalog::Catalog;
 use crate::sql::tree;
+use crate::{Code, Refusal};
+
+const MAX_ITEMS: usize = 5_000;
+const MAX_FIELDS: usize = 300_000;
 
 /// Says what a relation's name means to the caller, or refuses it.
 pub type Lookup<'a, 'f> = &'f dyn Fn(&RangeVar) -> Result<Table<'a>, Refusal>;
@@ -49,9 +52,14 @@ pub fn resolve<'a>(
         tally: Tally::default(),
         position: Position::default(),
         depth: 0,
+        fields: 0,
     };
     resolver.statement(statement, Place::Result)?;
     Ok(resolver.found)
+}
+
+fn too_large(limit: std::fmt::Arguments) -> Refusal {
+    Refusal::new(Code::STATEMENT_TOO_LARGE, format!("the statement has more than {limit}; split it up"))
 }
 
 struct Resolver<'a, 'f> {
@@ -66,6 +74,8 @@ struct Resolver<'a, 'f> {
     tally: Tally,
     position: Position,
     depth: usize,
+    /// How many columns all the items so far have.
+    fields: usize,
 }
 
 #[derive(Clone)]
@@ -82,6 +92,8 @@ struct Tally {
     windows: usize,
     /// Volatile calls, and names that could not be bound: nothing says where Postgres evaluates them.
     unplaced: usize,
+    /// Subqueries whose values, drawn from hidden rows, go to an operator.
+    exposed_subqueries: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -127,6 +139,11 @@ impl<'a> Resolver<'a, '_> {
     ) -> Result<T, Refusal> {
         if self.depth >= tree::MAX_DEPTH {
             return Err(tree::too_deep());
+        }
+        if self.found.items.next_id().0 > MAX_ITEMS || self.fields + self.reads.len() > MAX_FIELDS {
+            return Err(too_large(format_args!(
+                "{MAX_ITEMS} tables and subqueries, or {MAX_FIELDS} columns among them"
+            )));
         }
         let outer = std::mem::replace(&mut self.position, position);
         self.depth += 1;

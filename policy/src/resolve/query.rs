@@ -96,6 +96,13 @@ impl<'a> Resolver<'a, '_> {
             }
         }
 
+        row.floats =
+            self.level().iter().filter_map(Entry::item).all(|item| self.found.items[item].row.floats);
+        // Under an outer join, a value that reads no column is computed in one of the query's scans.
+        for field in row.fields.iter_mut().filter(|field| field.column.is_none() && !field.is_late) {
+            field.exposed.extend(&row.exposed);
+        }
+
         let is_plain = !merges_rows
             && !row.open
             && select.having_clause.is_none()
@@ -127,7 +134,7 @@ impl<'a> Resolver<'a, '_> {
                 None => row,
             });
         }
-        let row = merged.unwrap_or_default();
+        let row = Row { floats: select.values_lists.len() == 1, ..merged.unwrap_or_default() };
         self.sort_keys(&select.sort_clause, &row, Place::Other)?;
         Ok(Output { row, last_target: None })
     }
@@ -204,6 +211,7 @@ pub(super) fn combine<'a>(mut left: Row<'a>, right: Row<'a>) -> Row<'a> {
         }
         field.computed |= other.computed || field.class.is_none();
         field.unplaced |= other.unplaced;
+        field.is_late &= other.is_late;
         field.exposed.extend(other.exposed);
         (field.base, field.column) = (None, field.column.filter(|_| field.class.is_some()).and(other.column));
     }

@@ -116,12 +116,19 @@ impl<'a> Resolver<'a, '_> {
         let location = reference.location;
         let is_bare = reference.fields.len() == 1;
         let name = names.last().copied().unwrap_or_default();
-        let shadowed = is_bare && self.is_hidden_in_target(name);
+        let mut shadowed = is_bare && self.is_hidden_in_target(name);
         let rivals = if is_bare { self.rivals(name) } else { Vec::new() };
         let doubtful = !rivals.is_empty();
         rivals.into_iter().for_each(|item| self.read_row(item));
         let (item, field, qualifiers) = match self.bind(reference) {
-            Bound::Field(field) => (field.item, Some(field), names.len() - 1),
+            Bound::Field(field) => {
+                // If Postgres did not find the column, the name would mean a write's whole row.
+                shadowed |= is_bare
+                    && self.item_named(&[name]).is_some_and(|item| {
+                        matches!(self.found.items[item].origin, super::Origin::Version { .. })
+                    });
+                (field.item, Some(field), names.len() - 1)
+            }
             _ if shadowed => return Err(self.unknown_column(name).at(location)),
             Bound::Row(item) => (item, None, names.len()),
             Bound::Unknown(item) => {
@@ -144,7 +151,9 @@ impl<'a> Resolver<'a, '_> {
         if qualifiers > 1 && self.item_named(short) != Some(item) {
             self.found.items[item].needs_new_name = true;
         }
-        let in_aggregate = self.position.in_aggregate;
+        // In a subquery's aggregate, an outer column is still one value for each of the outer groups.
+        let in_aggregate =
+            self.position.in_aggregate && self.level().iter().any(|entry| entry.item() == Some(item));
         self.found.references.push(Reference {
             location,
             qualifiers,
@@ -222,7 +231,8 @@ impl<'a> Resolver<'a, '_> {
     }
 
     pub(super) fn read(&mut self, field: &Field<'a>) {
-        self.tally.unplaced += usize::from(field.unplaced);
+        let item = &self.found.items[field.item];
+        self.tally.unplaced += usize::from(field.unplaced || (item.nullable && item.row.floats));
         self.reads.push(Read { item: field.item, base: field.base.clone(), exposed: field.exposed.clone() });
     }
 
@@ -230,6 +240,6 @@ impl<'a> Resolver<'a, '_> {
         self.found.items[item].fixed_width = true;
         let row = self.found.items[item].row.clone();
         row.fields.iter().for_each(|field| self.read(field));
-        self.reads.push(Read { item, base: None, exposed: row.exposed });
+        self.read(&Field { item, exposed: row.exposed, ..Field::default() });
     }
 }

@@ -12,6 +12,9 @@ use crate::Refusal;
 use crate::sql::RESERVED;
 use crate::sql::tree::{self, Child, inner, words};
 
+/// Postgres's own limit. Each `*` could otherwise double the columns of the last.
+const MAX_COLUMNS: usize = 1_664;
+
 impl<'a> Resolver<'a, '_> {
     pub(super) fn targets(&mut self, list: &'a [Node], place: Place) -> Result<Row<'a>, Refusal> {
         let mut row = Row::default();
@@ -21,6 +24,11 @@ impl<'a> Resolver<'a, '_> {
             match value {
                 NodeEnum::ColumnRef(star) if tree::ends_in_star(&star.fields) => {
                     self.star(star, &mut row)?;
+                    if row.fields.len() > MAX_COLUMNS {
+                        return Err(super::too_large(format_args!(
+                            "{MAX_COLUMNS} columns in one select list"
+                        )));
+                    }
                     continue;
                 }
                 NodeEnum::ColumnRef(reference) => self.column(reference, target.name.is_empty())?,
@@ -32,7 +40,11 @@ impl<'a> Resolver<'a, '_> {
             if tree::is_star(value) || name == RESERVED {
                 row.open = true;
             } else {
-                row.fields.push(Field { name, ..field });
+                let is_name_guessed = target.name.is_empty()
+                    && (field.is_name_guessed
+                        || !matches!(value, NodeEnum::ColumnRef(_))
+                        || field.base.is_none());
+                row.fields.push(Field { name, is_name_guessed, ..field });
             }
         }
         Ok(row)
@@ -60,7 +72,7 @@ impl<'a> Resolver<'a, '_> {
         };
         // A condition on an aggregate or a window function cannot move below it.
         if self.tally.aggregates > mark.tally.aggregates || self.tally.windows > mark.tally.windows {
-            return Field { class, ..Field::default() };
+            return Field { class, is_late: true, ..Field::default() };
         }
         let mut parameters = Vec::new();
         if is_inert(value) && self.is_steady(value, Class::Constant, &mut parameters) && parameters.is_empty()
@@ -131,21 +143,19 @@ impl<'a> Resolver<'a, '_> {
 
     /// Whether each of the columns has a name that means it alone.
     fn can_spell_out(&self, columns: &Row<'a>, entry: &Entry<'a>) -> bool {
-        let is_only = |among: &mut dyn Iterator<Item = &Field>, name: &str| {
-            among.filter(|field| field.name == name).count() == 1
-        };
-        let is_nameable = |field: &Field| {
-            let item = &self.found.items[field.item];
+        let mut names = foldhash::HashSet::default();
+        let is_nameable = |field: &Field<'a>| {
             if field.merged {
                 let rows: Vec<&Row> =
                     self.level().iter().filter_map(|entry| self.columns_of(entry)).collect();
-                return !rows.iter().any(|row| row.open)
-                    && is_only(&mut rows.iter().flat_map(|row| &row.fields), &field.name);
+                let namesakes =
+                    rows.iter().flat_map(|row| &row.fields).filter(|other| other.name == field.name);
+                return !rows.iter().any(|row| row.open) && namesakes.count() == 1;
             }
-            let is_stored = item
-                .table()
-                .is_some_and(|(range, _)| range.alias.as_ref().is_none_or(|alias| alias.colnames.is_empty()));
-            item.name.is_some() && (is_stored || is_only(&mut item.row.fields.iter(), &field.name))
+            self.found.items[field.item].name.is_some()
+                && !(field.is_name_guessed
+                    && self.catalog.functions_named(&field.name).any(|found| !found.aggregate))
+                && names.insert((field.item, field.name.clone()))
         };
         let is_function =
             entry.item().is_some_and(|item| matches!(self.found.items[item].origin, Origin::Other));

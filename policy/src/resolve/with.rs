@@ -11,6 +11,9 @@ use crate::sql::tree::{self, Child, inner};
 
 impl<'a> Resolver<'a, '_> {
     pub(super) fn with(&mut self, with: &'a WithClause) -> Result<(), Refusal> {
+        if with.ctes.len() > super::MAX_ITEMS {
+            return Err(super::too_large(format_args!("{} CTEs", super::MAX_ITEMS)));
+        }
         let mut pending = Vec::new();
         for node in &with.ctes {
             let Some(NodeEnum::CommonTableExpr(definition)) = &node.node else { continue };
@@ -51,7 +54,7 @@ impl<'a> Resolver<'a, '_> {
             let row = Row {
                 fields: first_arm.fields.iter().map(stored).collect(),
                 open: first_arm.open,
-                exposed: Vec::new(),
+                ..Row::default()
             };
             resolver.found.ctes[id].row = with_declared_columns(row, definition);
         };
@@ -87,16 +90,18 @@ fn with_declared_columns<'a>(mut row: Row<'a>, definition: &'a CommonTableExpr) 
     row
 }
 
-/// Under RECURSIVE a CTE may name a later one, whose columns must be known first.
+/// Under RECURSIVE a CTE may name a later one, whose columns must be known first. On a cycle any order
+/// will do: `define` refuses a CTE that was read before it was known.
 fn in_dependency_order(ctes: Vec<(CteId, &CommonTableExpr)>) -> Vec<(CteId, &CommonTableExpr)> {
-    let mut waiting: Vec<_> = ctes.into_iter().map(|cte| (cte, unqualified_relations(cte.1))).collect();
-    let mut ordered = Vec::with_capacity(waiting.len());
-    while !waiting.is_empty() {
-        let is_ready = |((id, _), names): &((CteId, _), Vec<&str>)| {
-            !waiting.iter().any(|((other, cte), _)| other != id && names.contains(&&*cte.ctename))
-        };
-        // On a cycle any order will do: `define` refuses a CTE that was read before it was known.
-        ordered.push(waiting.remove(waiting.iter().position(is_ready).unwrap_or(0)).0);
+    let mut unseen: foldhash::HashMap<&str, _> = ctes.iter().map(|cte| (&*cte.1.ctename, *cte)).collect();
+    let mut pending: Vec<_> = ctes.iter().rev().map(|(_, cte)| (&*cte.ctename, None)).collect();
+    let mut ordered = Vec::with_capacity(ctes.len());
+    while let Some((name, ready)) = pending.pop() {
+        ordered.extend(ready);
+        if let Some(cte) = unseen.remove(name) {
+            pending.push((name, Some(cte)));
+            pending.extend(unqualified_relations(cte.1).into_iter().map(|name| (name, None)));
+        }
     }
     ordered
 }

@@ -5,7 +5,7 @@ use pg_query::{Node, NodeEnum};
 
 use super::query::Output;
 use super::scope::Entry;
-use super::{Clause, ItemId, Origin, Place, Resolver, Row, Write};
+use super::{Clause, ItemId, Origin, Place, Resolver, Write};
 use crate::Refusal;
 use crate::catalog::Column;
 use crate::sql::tree::{self, Child, inner};
@@ -33,8 +33,7 @@ impl<'a> Resolver<'a, '_> {
         if let NodeEnum::InsertStmt(insert) = statement {
             width = self.inserted_rows(insert)?;
         }
-        let scans = !matches!(statement, NodeEnum::InsertStmt(_));
-        let row = self.row_of(&table, scans && table.hides_rows);
+        let row = self.row_of(&table, table.hides_rows);
         let target =
             self.add_item(range.alias.as_ref(), Some(&range.relname), Origin::Target { range, table }, row);
         self.found.writes.push(Write { statement, target, width });
@@ -131,7 +130,7 @@ impl<'a> Resolver<'a, '_> {
         let Some(table) = self.found.items[target].table().map(|(_, table)| table.clone()) else {
             return target;
         };
-        let row = self.row_of(&table, false);
+        let row = self.row_of(&table, table.hides_rows);
         self.add_item(None, Some(name), Origin::Version { range, table }, row)
     }
 
@@ -148,10 +147,8 @@ impl<'a> Resolver<'a, '_> {
             self.extend_level(versions.into());
         }
         let mut row = self.targets(&clause.exprs, Place::Other)?;
-        // The rows are stored before anything outside reads them.
-        for field in &mut row.fields {
-            (field.exposed, field.base, field.computed) = (Vec::new(), None, false);
-        }
-        Ok(Output { row: Row { exposed: Vec::new(), ..row }, last_target: None })
+        // The rows are stored before anything outside reads them, but the planner follows them to their statistics.
+        row.fields.iter_mut().for_each(|field| field.computed = false);
+        Ok(Output { row, last_target: None })
     }
 }

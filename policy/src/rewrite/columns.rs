@@ -86,6 +86,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// A subquery's row is a record. It gets the table's own type back, if that shows no hidden column.
+    /// A target's row is rebuilt from its visible columns.
     fn whole_row(&self, id: ItemId) -> String {
         let (item, alias) = (&self.analysis.items[id], self.alias(id));
         match item.relation().zip(self.grants.get(&id)) {
@@ -94,6 +95,18 @@ impl<'a> Rewriter<'a> {
                 format!(
                     "(CASE WHEN {alias}.* IS NOT DISTINCT FROM NULL THEN NULL ELSE {alias}.*::{} END)",
                     relation.qualified()
+                )
+            }
+            Some((relation, grant)) if item.is_written() && !grant.shows_whole_rows(relation) => {
+                let columns = item
+                    .row
+                    .fields
+                    .iter()
+                    .map(|field| format!("{} AS {}", self.spelled(field), identifier(&field.name)));
+                let (columns, name) =
+                    (columns.collect::<Vec<_>>().join(", "), identifier(item.name.unwrap_or_default()));
+                format!(
+                    "(SELECT rowgate_row.*::pg_catalog.record AS {name} FROM (SELECT {columns}) AS rowgate_row)"
                 )
             }
             _ => alias,
@@ -133,9 +146,11 @@ impl<'a> Rewriter<'a> {
                 .map_or_else(|| self.require_whole_rows(reference.item), |_| Ok(()));
         }
         let Some(field) = &reference.field else {
-            self.require_whole_rows(reference.item)?;
             let is_star = self.tokens.kind(self.tokens.name(reference.location, reference.qualifiers).end)
                 == Token::Ascii46;
+            if is_star {
+                self.require_whole_rows(reference.item)?;
+            }
             let check = if is_star { None } else { self.returning_checks.remove(&reference.location) };
             let row = if is_star { self.alias(reference.item) } else { self.whole_row(reference.item) };
             if is_renamed || check.is_some() || row != self.alias(reference.item) {
@@ -181,9 +196,9 @@ impl<'a> Rewriter<'a> {
     fn require_whole_rows(&self, id: ItemId) -> Result<(), Refusal> {
         let item = &self.analysis.items[id];
         match item.relation().zip(self.grants.get(&id)) {
-            Some((relation, grant)) if item.is_written() && !grant.shows_whole_rows(relation) => Err(
-                tree::unsupported("a write cannot use this table's whole row as a value; name its columns"),
-            ),
+            Some((relation, grant)) if item.is_written() && !grant.shows_whole_rows(relation) => {
+                Err(tree::unsupported("a write cannot use this table's whole row here; name its columns"))
+            }
             _ => Ok(()),
         }
     }

@@ -19,10 +19,20 @@ impl<'a> Request<'a> {
     }
 
     /// Rules find their operators by the caller's search path, which must not change what they find.
-    pub(super) fn require_harmless_path(&self) -> Result<(), Refusal> {
+    pub(super) fn require_harmless_path(&self, needs_default: bool) -> Result<(), Refusal> {
         let default = &self.reach.compiled.default_path;
         if self.search_path == default {
             return Ok(());
+        }
+        let existing = |path: &[String]| -> Vec<String> {
+            path.iter().filter(|schema| self.reach.catalog.schemas.contains(schema)).cloned().collect()
+        };
+        if needs_default && !existing(self.search_path).starts_with(&existing(default)) {
+            let message = format!(
+                "a table's rules need search_path to start with {}; put other schemas after that, or qualify names",
+                self.reach.catalog.default_search_path
+            );
+            return Err(Refusal::new(Code::SETTING_NOT_ALLOWED, message));
         }
         let leading =
             |path: &[String]| path.iter().position(|schema| schema == "pg_catalog").unwrap_or_default();

@@ -107,12 +107,13 @@ pub fn rewrite(request: Request) -> Result<Draft, Refusal> {
     };
     rewriter.require_known_columns()?;
     rewriter.collect_grants();
-    if rewriter.effects.restricted || !analysis.writes.is_empty() {
-        request.require_harmless_path()?;
-    }
+
     rewriter.effects.traits.add_calls(body.statement(), request.reach.catalog);
     if rewriter.permit_writes(&kind)? && kind == Kind::Select {
         kind = Kind::Write;
+    }
+    if rewriter.effects.restricted {
+        request.require_harmless_path(rewriter.effects.traits.needs_default_path)?;
     }
     // Inner edits come first: of two around the same tokens, the later one is the outer.
     rewriter.parameters(matches!(kind, Kind::Select | Kind::Write))?;
@@ -126,7 +127,10 @@ pub fn rewrite(request: Request) -> Result<Draft, Refusal> {
     rewriter.effects.shares_plan =
         matches!(kind, Kind::Select | Kind::Write) && rewriter.may_share_plan(body.statement());
 
-    let bound = analysis.references.iter().filter(|reference| reference.field.is_some());
+    let bound = analysis
+        .references
+        .iter()
+        .filter(|reference| reference.field.as_ref().is_some_and(|field| !field.is_name_guessed));
     let columns = bound.map(|reference| request.tokens.at(reference.location)).collect();
     let Rewriter { splice, lifted, effects, .. } = rewriter;
     Ok(Draft { spliced: splice.apply(request.tokens), kind, lifted, columns, effects })

@@ -19,7 +19,10 @@ impl Rewriter<'_> {
             }) && !tree::location(node).is_some_and(|location| is_lifted(self.tokens.at(location)))
         };
         if self.analysis.limited_by_parameter
-            || Child::Node(statement).descendants(true).filter_map(Child::node).any(freezes)
+            || Child::Node(statement)
+                .descendants(true)
+                .filter_map(Child::node)
+                .any(|node| freezes(node) || self.casts_late(node))
         {
             return false;
         }
@@ -54,10 +57,27 @@ impl Rewriter<'_> {
             else {
                 return false;
             };
-            // A shared plan runs a cast when a row first needs it, so its failure could show that a hidden row exists.
             self.tokens.single(value).is_some()
                 || (equated(term).is_some() && key.iter().any(|name| name == column))
         })
+    }
+
+    /// A shared plan runs a cast when a row first needs it, so its failure could show that a hidden row exists.
+    fn casts_late(&self, node: &NodeEnum) -> bool {
+        let NodeEnum::TypeCast(cast) = node else { return false };
+        let (Some(NodeEnum::ParamRef(parameter)), Some(name)) = (inner(&cast.arg), &cast.type_name) else {
+            return false;
+        };
+        let declared =
+            self.lifted.types.get((parameter.number as usize).wrapping_sub(1)).copied().unwrap_or_default();
+        let target = self.request.scope().find_type(&tree::words(&name.names)).map(|found| found.oid);
+        // Unknown, unchanged, a wider integer, or text.
+        !(declared == 0
+            || target == Some(declared)
+            || matches!(
+                (declared, target),
+                (21, Some(23)) | (21 | 23, Some(20)) | (25 | 1043, Some(25 | 1043))
+            ))
     }
 }
 
