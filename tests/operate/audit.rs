@@ -218,6 +218,15 @@ async fn a_deleted_trail_is_started_again_and_the_loss_shows() {
 }
 
 #[tokio::test]
+async fn a_deleted_state_folder_gives_refusals_and_is_not_made_again() {
+    let proxy = shop().await.serve().await;
+    std::fs::rename(proxy.path("state"), proxy.path("gone")).unwrap();
+    proxy.wait_for_log("cannot write the audit trail").await;
+    proxy.login("bot").connect().await.refusal(STANDARD_ONLY).await.assert("58030", "audit_unavailable");
+    assert!(!proxy.path("state").exists());
+}
+
+#[tokio::test]
 async fn pruned_files_are_not_missed() {
     let proxy = shop().await.config("audit = { rotate_bytes = 1000, keep_files = 2 }").serve().await;
     run_some(&proxy, 30).await;

@@ -204,6 +204,8 @@ impl Writer {
     }
 
     fn start_file(&mut self, state: &Path) -> io::Result<()> {
+        // Only the trail's own folder is made again. Without the state's keys, no record could be checked.
+        std::fs::metadata(state)?;
         crate::state::make_folder(&segments::folder(state)).map_err(io::Error::other)?;
         let segment = Segment::starting_at(state, self.link.seq + 1);
         let file = segment.append()?;

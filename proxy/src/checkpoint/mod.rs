@@ -62,6 +62,7 @@ pub struct Checkpoint {
     failed_logins: budget::Window,
     unrecorded_logins: AtomicU64,
     audit_failing: AtomicBool,
+    closed: AtomicBool,
     opened: Instant,
     /// Milliseconds after `opened` at which the tiers known here are too old to act on.
     fresh_until: AtomicU64,
@@ -95,6 +96,7 @@ impl Checkpoint {
             failed_logins: budget::Window::new(Duration::from_secs(60)),
             unrecorded_logins: AtomicU64::new(0),
             audit_failing: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
             opened: Instant::now(),
             fresh_until: AtomicU64::new(u64::MAX),
             _lock: lock,
@@ -179,8 +181,14 @@ impl Checkpoint {
         if self.audit_failing.load(Relaxed) { Err(audit_unavailable()) } else { Ok(()) }
     }
 
-    /// Puts the whole trail on disk and under the head file, with the failed logins that were only counted.
+    /// Seals the trail for the last time. Nothing touches the state folder by itself after this.
     pub fn close(&self) {
+        self.closed.store(true, Relaxed);
+        self.seal();
+    }
+
+    /// Puts the whole trail on disk and under the head file, with the failed logins that were only counted.
+    pub fn seal(&self) {
         let count = self.unrecorded_logins.swap(0, Relaxed);
         if count > 0 && self.event("logins_failed", |record| _ = record.field("count", &count)).is_err() {
             self.unrecorded_logins.fetch_add(count, Relaxed);

@@ -33,10 +33,14 @@ pub fn start(checkpoint: &Arc<Checkpoint>, state_timeout: Duration) {
     tokio::spawn(sample(Arc::downgrade(checkpoint)));
 }
 
+fn while_open(checkpoint: &Weak<Checkpoint>) -> Option<Arc<Checkpoint>> {
+    checkpoint.upgrade().filter(|checkpoint| !checkpoint.closed.load(Relaxed))
+}
+
 async fn follow(checkpoint: Weak<Checkpoint>, follower: Store, state_timeout: Duration) {
     let poll = POLL.min(state_timeout / 3);
     let mut reachable = true;
-    while let Some(checkpoint) = checkpoint.upgrade() {
+    while let Some(checkpoint) = while_open(&checkpoint) {
         let asked = checkpoint.opened.elapsed();
         let refreshed = checkpoint.standings.refresh(&follower).await;
         match &refreshed {
@@ -62,7 +66,7 @@ async fn seal(checkpoint: Weak<Checkpoint>) {
     let (mut seen, mut sealed, mut sealed_at) = (0, 0, Instant::now());
     loop {
         sleep(TICK).await;
-        let Some(checkpoint) = checkpoint.upgrade() else { return };
+        let Some(checkpoint) = while_open(&checkpoint) else { return };
         let last = checkpoint.trail.last();
         let has_paused = std::mem::replace(&mut seen, last) == last && last != sealed;
         if !has_paused && sealed_at.elapsed() < SEAL {
@@ -73,14 +77,14 @@ async fn seal(checkpoint: Weak<Checkpoint>) {
         if checkpoint.audit_failing.load(Relaxed) {
             let _ = checkpoint.event("resumed", |_| ());
         }
-        let _ = tokio::task::spawn_blocking(move || checkpoint.close()).await;
+        let _ = tokio::task::spawn_blocking(move || checkpoint.seal()).await;
     }
 }
 
 async fn sweep(checkpoint: Weak<Checkpoint>) {
     loop {
         sleep(SWEEP).await;
-        let Some(checkpoint) = checkpoint.upgrade() else { return };
+        let Some(checkpoint) = while_open(&checkpoint) else { return };
         if let Err(error) = checkpoint.store.expire_approvals().await {
             tracing::debug!(error = format!("{error:#}"), "cannot expire approvals");
         }
@@ -90,7 +94,7 @@ async fn sweep(checkpoint: Weak<Checkpoint>) {
 async fn sample(checkpoint: Weak<Checkpoint>) {
     loop {
         sleep(Traffic::INTERVAL).await;
-        let Some(checkpoint) = checkpoint.upgrade() else { return };
+        let Some(checkpoint) = while_open(&checkpoint) else { return };
         checkpoint.traffic.sample();
     }
 }

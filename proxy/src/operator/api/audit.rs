@@ -22,7 +22,7 @@ pub(super) async fn verify(State(desk): State<Desk>) -> Reply<Report> {
     let checkpoint = desk.checkpoint().clone();
     let verify = move || {
         // The head then covers the very latest records too.
-        checkpoint.close();
+        checkpoint.seal();
         audit::verify(&checkpoint.folder, &checkpoint.audit_key)
     };
     Ok(Json(spawn_blocking(verify).await??))
