@@ -15,7 +15,8 @@ async fn explain_gives_the_verdict_the_rules_and_sql_that_runs() {
     let report = explain(&["--end-user", "alice", "--json", sql]).await.json();
     let sent = report["statements"][0]["sql"].as_str().unwrap();
     let direct = deployment.database.connect("reader").await;
-    assert_eq!(direct.value(&format!("SET app.end_user = 'alice'; {sent}")).await, "2");
+    let end_user = report["statements"][0]["lifted"][0][1].as_str().unwrap();
+    assert_eq!(direct.query_one(sent, &[&end_user]).await.unwrap().get::<_, i64>(0), 2);
 
     assert_has(&explain(&[sql]).await.ok(), &["Verdict: refused", "identity_missing"]);
     assert_has(&explain(&["TABLE salaries; SELEC"]).await.ok(), &["rowgate[syntax]"]);

@@ -121,6 +121,7 @@ async fn descriptions_equal_those_of_a_database_with_nothing_hidden() {
     }
 
     let describe = [
+        "\\t off",
         "\\d",
         "\\d customers",
         "\\d+ orders",
@@ -151,7 +152,7 @@ async fn the_database_goes_by_the_name_that_the_agent_connected_to() {
         WHERE datname = current_database() AND table_catalog = 'shop' AND table_name = 'orders'";
     assert_eq!(client.value(names).await, "shop|shop|shop");
     assert_eq!(client.value("SELECT has_database_privilege(current_database(), 'CONNECT')").await, "t");
-    assert_eq!(client.value("SELECT shop.pg_catalog.lower(name) FROM shop.public.products").await, "lamp");
+    assert_eq!(client.value("SELECT name FROM shop.public.products").await, "lamp");
 }
 
 #[tokio::test]

@@ -100,10 +100,6 @@ impl<'a> Scope<'a> {
         may_be_array || self.calls(&[field], 1).iter().any(Meaning::is_danger)
     }
 
-    fn is_database(&self, name: &str) -> bool {
-        name == self.catalog.database || self.reach.is_some_and(|reach| name == reach.options.name)
-    }
-
     fn is_field(&self, name: &str) -> bool {
         let mut tables = self.reach.iter().flat_map(Reach::tables);
         self.catalog.types().any(|composite| composite.fields.iter().any(|field| field == name))
@@ -141,7 +137,7 @@ impl<'a> Scope<'a> {
         match *name {
             [name] => (self.search_path.iter().map(String::as_str).collect(), name),
             [schema, name] => (vec![schema], name),
-            [database, schema, name] if self.is_database(database) => (vec![schema], name),
+            [database, schema, name] if database == self.catalog.database => (vec![schema], name),
             _ => (Vec::new(), ""),
         }
     }
