@@ -18,7 +18,7 @@ pub use own::virtual_table;
 pub use relations::rule;
 
 use crate::allow::Scope;
-use crate::catalog::{Oid, Relation};
+use crate::catalog::{Oid, Relation, Type};
 use crate::command::readable_names;
 use crate::compile::{Grant, Reach, Stamp};
 use crate::source::{Tier, Verb};
@@ -57,7 +57,7 @@ fn worked_out<'a>(reach: &Reach<'a>) -> &'a (Sets, HashSet<Oid>) {
         let system = catalog.relations().filter(|relation| relations::is_served(relation));
         let system =
             system.map(|relation| Seen { relation, columns: None, masked: Vec::new(), has_all_rows: false });
-        let sight = Sight::new(scope, &granted.chain(system).collect::<Vec<_>>());
+        let sight = Sight::new(scope, &granted.chain(system).collect::<Vec<_>>(), saved_query_types(reach));
 
         let mut sets = Sets::new(&sight);
         for verb in [Verb::Insert, Verb::Update, Verb::Delete] {
@@ -71,6 +71,27 @@ fn worked_out<'a>(reach: &Reach<'a>) -> &'a (Sets, HashSet<Oid>) {
         let hidden = catalog.types().map(|found| found.oid).filter(|oid| !sight.types.contains(oid));
         (sets, hidden.collect())
     })
+}
+
+/// The types that saved queries take, name or could return. Drivers look them up even where no table shows.
+fn saved_query_types(reach: &Reach) -> HashSet<Oid> {
+    let mut types = HashSet::new();
+    for (_, saved) in reach.queries() {
+        let relations = reach.compile_query(saved).map(|query| query.relations).unwrap_or_default();
+        for relation in relations.into_iter().filter_map(|oid| reach.catalog.relation_by_oid(oid)) {
+            if let Ok(Some(grant)) = reach.grant(relation) {
+                types.extend(grant.visible(relation).map(|(column, _)| column.type_oid));
+            }
+        }
+    }
+    let texts = reach.queries().flat_map(|(_, saved)| saved.params.values().chain([&saved.sql]));
+    let words = texts.flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    let words: HashSet<String> = words.map(str::to_lowercase).collect();
+    let is_row = |found: &Type| found.relation.and_then(|oid| reach.catalog.relation_by_oid(oid)).is_some();
+    let named =
+        reach.catalog.types().filter(|found| !is_row(found) && words.contains(&found.name.to_lowercase()));
+    types.extend(named.map(|found| found.oid));
+    types
 }
 
 /// The database's name as the agent knows it, as SQL, if Postgres calls it something else. Drivers

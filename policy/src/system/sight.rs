@@ -40,7 +40,8 @@ pub struct Sight {
 }
 
 impl Sight {
-    pub fn new(scope: Scope, seen: &[Seen]) -> Self {
+    /// `types` are visible whatever uses them.
+    pub fn new(scope: Scope, seen: &[Seen], types: HashSet<Oid>) -> Self {
         let mut sight = Self::default();
         sight.schemas.insert("public".into());
         for Seen { relation, columns, has_all_rows, .. } in seen {
@@ -55,7 +56,7 @@ impl Sight {
             }
         }
         sight.add_functions(scope);
-        sight.add_types(scope.catalog, seen);
+        sight.add_types(scope.catalog, seen, types);
         sight.add_definitions(scope.catalog, seen);
         sight
     }
@@ -81,7 +82,7 @@ impl Sight {
     }
 
     /// A type is hidden with the columns that use it, unless something visible needs it too.
-    fn add_types(&mut self, catalog: &Catalog, seen: &[Seen]) {
+    fn add_types(&mut self, catalog: &Catalog, seen: &[Seen], mut needed: HashSet<Oid>) {
         let with_parts = |oids: HashSet<Oid>| -> Vec<&Type> {
             oids.into_iter().flat_map(|oid| catalog.type_and_parts(oid)).collect()
         };
@@ -98,7 +99,7 @@ impl Sight {
                 && !self.holds_hidden_rows(catalog, candidate.oid)
         });
 
-        let mut needed: HashSet<Oid> = free.map(|free| free.oid).collect();
+        needed.extend(free.map(|free| free.oid));
         for Seen { relation, .. } in seen {
             let visible = relation.columns.iter().filter(|column| self.shows(relation.oid, column.number));
             needed.extend(visible.map(|column| column.type_oid));
