@@ -1,4 +1,3 @@
-"use strict";
 const assert = require("node:assert/strict");
 const { Pool } = require("pg");
 const Cursor = require("pg-cursor");
