@@ -11,7 +11,8 @@ folder=$stage/$name
 
 mkdir -p dist "$folder"/{completions,schemas}
 install -s "$binary" "$folder/rowgate"
-cp -R README.md CHANGELOG.md LICENSE docs examples "$folder"
+# An example that has been served holds private keys.
+tar -c --exclude certs --exclude state README.md CHANGELOG.md LICENSE docs examples | tar -x -C "$folder"
 "$binary" completions bash >"$folder/completions/rowgate.bash"
 "$binary" completions zsh >"$folder/completions/_rowgate"
 "$binary" completions fish >"$folder/completions/rowgate.fish"
