@@ -47,7 +47,7 @@ pub const JOINS_AND_GROUPS: &str = r#"
     SELECT o.id, o.note, count(*) FROM orders o JOIN items i ON i.order_id = o.id GROUP BY o.id ORDER BY o.total
     SELECT o.*, count(*) FROM orders o GROUP BY 1 HAVING note LIKE '1'
     SELECT id AS k, extra, extra ->> 'a', email FROM customers GROUP BY k
-    SELECT c.* FROM customers c GROUP BY (c.id)
+    SELECT c.* ignored FROM customers c GROUP BY (c.id)
     SELECT to_jsonb(o) FROM orders o GROUP BY id
     SELECT note FROM orders GROUP BY ROLLUP (id) -- fails
     SELECT status, grouping(status), sum(total) FROM orders GROUP BY CUBE (status) HAVING sum(total) > 5 AND count(*) > 0

@@ -10,11 +10,15 @@ params = { status = "status", lowest = "integer" }
 [queries.my_archive]
 sql = "SELECT * FROM salaries WHERE name = {{who}}"
 pin = { who = "claim.sub" }
+
+[queries.search]
+sql = "SELECT amount FROM salaries WHERE name LIKE {{pattern}} AND name = {{end_user}}"
+params = { pattern = "text" }
 "#;
 
 async fn shop(sql: bool) -> Shop {
     let role = format!(
-        "source = \"shop\"\nsql = {sql}\nqueries = [\"my_orders\", \"my_archive\"]\ntables.'public.salaries' = {{}}"
+        "source = \"shop\"\nsql = {sql}\nqueries = [\"my_orders\", \"my_archive\", \"search\"]\ntables.'public.salaries' = {{}}"
     );
     let policy = POLICY.replace("source = \"shop\"", &role) + QUERIES;
     Shop::with(&policy, "INSERT INTO salaries SELECT 'SECRET', 5 FROM generate_series(1, 200); INSERT INTO salaries VALUES ('alice', 7)").await
@@ -44,6 +48,8 @@ async fn a_pinned_parameter_is_not_the_agents_to_give() {
     assert_eq!(alice.rows("SELECT * FROM my_archive()").await, ["alice|7"]);
     assert_eq!(alice.rows("SELECT * FROM my_archive() WHERE 1 / (amount - 5) = 0").await, ["alice|7"]);
     assert_eq!(alice.rows(r"SELECT * FROM my_archive() WHERE name LIKE 'SEC_\'").await, [""; 0]);
+    assert_eq!(alice.rows("SELECT * FROM search('ali%')").await, ["7"]);
+    assert_eq!(alice.rows(r"SELECT * FROM search('SEC_\')").await, [""; 0]);
     for call in [
         "my_archive(who => 'boss')",
         "my_archive('boss')",

@@ -56,6 +56,7 @@ pub const PROBES: &str = r"
     SELECT id FROM products WHERE (id, id) IN (SELECT id, note::int FROM (TABLE orders) o)
     SELECT id FROM orders WHERE (SELECT note::bool)
     SELECT id FROM orders WHERE total = +'10'
+    SELECT line FROM items WHERE label = 'SECRET' AND label = ANY ('{x}'::text[]::date[]::text[])
     SELECT o.id FROM orders o JOIN (SELECT +'10' x) s ON o.total = s.x
     SELECT id FROM products WHERE ((id, 1) IN (SELECT id, note::int FROM orders))::bool
     SELECT p.id FROM products p LEFT JOIN (SELECT (SELECT 0) k FROM orders WHERE note = 'SECRET') s ON true WHERE 1 / s.k = 1
@@ -164,7 +165,7 @@ async fn explain_shows_no_estimates_on_a_restricted_table() {
 async fn a_cte_is_never_read_before_it_is_known() {
     let sql = "WITH RECURSIVE a AS (SELECT note FROM b WHERE note::bool),
         b AS (SELECT note FROM orders UNION ALL (WITH a AS (SELECT '1' n) SELECT n FROM a)) TABLE a";
-    Shop::open().await.alice.refusal(sql).await.assert("42501", "unsupported");
+    assert_eq!(Shop::open().await.alice.rows(sql).await, ["1", "1"]);
 }
 
 #[tokio::test]

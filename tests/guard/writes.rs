@@ -184,6 +184,10 @@ async fn only_granted_writes_pass_and_only_so_many_rows() {
         .refusal(&format!("WITH a AS ({}), b AS ({}) SELECT 1", many(3), many(3)))
         .await
         .assert("54000", "write_limit");
+    alice.run("INSERT INTO notes SELECT g, 'alice' FROM generate_series(11, 15) g").await;
+    let uncorrelated =
+        "WITH d AS (DELETE FROM notes USING (SELECT 1 AS k) s RETURNING s.k AS x) SELECT count(*) FROM d";
+    alice.refusal(uncorrelated).await.assert("54000", "write_limit");
     alice.run(&format!("BEGIN; {}; {}; COMMIT", many(5), many(5))).await;
     assert_eq!(admin.value("SELECT count(*) FROM tags").await, "10");
     let reader = proxy.login("bot").user("alice").connect().await;
@@ -264,4 +268,15 @@ async fn names_and_literals_mean_what_they_do_to_postgres() {
     let described = alice.prepare("DELETE FROM notes RETURNING id, card::varchar").await.unwrap();
     assert_eq!(described.columns()[1].name(), "card");
     assert_eq!(alice.refusal("EXPLAIN INSERT INTO notes (id) VALUES (secrt)").await.hint, None);
+}
+
+#[tokio::test]
+async fn a_mask_is_never_stored_over_the_real_value() {
+    let (_proxy, alice, admin) = open().await;
+    let upsert = "INSERT INTO notes (id, owner, card) VALUES (1, 'alice', '5500000000005678') ON CONFLICT (id) DO UPDATE SET card =";
+    assert_eq!(alice.rows(&format!("{upsert} excluded.card RETURNING card")).await, ["************5678"]);
+    for sql in [format!("{upsert} coalesce(NULL, notes.card)"), "UPDATE notes SET card = card".into()] {
+        alice.refusal(&sql).await.assert("42501", "column_not_granted").assert_says("is masked");
+    }
+    assert_eq!(admin.value("SELECT card FROM notes WHERE id = 1").await, "5500000000005678");
 }

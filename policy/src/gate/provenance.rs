@@ -27,8 +27,12 @@ impl Gate<'_> {
         }
         let columns: Vec<&String> = tree::targets(&insert.cols).map(|column| &column.name).collect();
         let ends_in_stamps = |row: &[Node]| {
-            let is_ours =
-                |value: &&Node| tree::span(value, false).is_some_and(|(first, _)| self.is_injected(first));
+            // A lifted literal is injected text too, but its value is the caller's.
+            let is_lifted = |at: i32| self.draft.spliced.text.as_bytes().get(at as usize) == Some(&b'$');
+            let is_ours = |value: &&Node| {
+                tree::span(value, false)
+                    .is_some_and(|(first, _)| self.is_injected(first) && !is_lifted(first))
+            };
             row.iter().rev().take(stamps.len()).filter(is_ours).count() == stamps.len()
         };
         let is_stamped = columns.ends_with(&stamps.iter().map(|(name, _)| name).collect::<Vec<_>>())

@@ -283,6 +283,11 @@ impl<'a> Item<'a> {
         self.table()?.1.relation
     }
 
+    pub fn is_masked(&self, column: &str) -> bool {
+        self.table()
+            .is_some_and(|(_, table)| table.columns.iter().any(|found| found.masked && found.name == column))
+    }
+
     /// Postgres sees all of its columns, so every reference to it must be checked.
     pub fn is_written(&self) -> bool {
         matches!(self.origin, Origin::Target { .. } | Origin::Version { .. })

@@ -54,6 +54,10 @@ impl<'a> Resolver<'a, '_> {
                 position.in_aggregate = true;
                 Place::Other
             }
+            NodeEnum::SqlvalueFunction(_) => {
+                self.found.sites.push((node, place));
+                Place::Other
+            }
             NodeEnum::TypeCast(cast) => {
                 self.found.sites.push((node, place));
                 if is_to_text(cast) { Place::Other } else { Place::Compared }

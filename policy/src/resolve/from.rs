@@ -162,11 +162,8 @@ impl<'a> Resolver<'a, '_> {
             base: Some((item, column.name.into())),
             column: column.column,
             class: column.column.filter(|_| !column.masked).and_then(Class::of_column),
-            // Since Postgres 18 a generated column may be an expression that runs when it is read.
             computed: column.masked
-                || (table.hides_rows
-                    && self.catalog.server_version >= 180_000
-                    && column.column.is_some_and(|found| found.generated)),
+                || (table.hides_rows && column.column.is_some_and(|found| found.is_virtual)),
             exposed: exposed.clone(),
             ..Field::default()
         });

@@ -197,6 +197,15 @@ impl<'a> Resolver<'a, '_> {
                 built_in(&n.funcname).is_some_and(|name| STEADY_FUNCTIONS.contains(&name))
             }
             NodeEnum::TypeCast(n) => n.type_name.as_ref().is_some_and(|name| {
+                // The planner never runs a cast of one array to another.
+                if !name.array_bounds.is_empty()
+                    && !matches!(
+                        inner(&n.arg),
+                        Some(NodeEnum::AConst(_) | NodeEnum::ParamRef(_) | NodeEnum::AArrayExpr(_))
+                    )
+                {
+                    return false;
+                }
                 let known = TYPES.iter().find(|(_, known, _)| Some(*known) == built_in(&name.names));
                 match (known, class) {
                     (Some((.., cast @ (Class::Float | Class::Oid))), _) => class.compares_with(*cast),

@@ -63,8 +63,7 @@ impl<'a> Resolver<'a, '_> {
     pub(super) fn item_named(&self, qualifier: &[&str]) -> Option<ItemId> {
         let (schema, name) = match qualifier {
             [name] => return self.items_in_reach().find(|item| self.found.items[*item].name == Some(name)),
-            [schema, name] => (schema, name),
-            [database, schema, name] if *database == self.catalog.database => (schema, name),
+            [schema, name] | [_, schema, name] => (schema, name),
             _ => return None,
         };
         self.items_in_reach().find(|item| {

@@ -6,9 +6,9 @@ use pg_query::{Node, NodeEnum};
 use super::query::Output;
 use super::scope::Entry;
 use super::{Clause, ItemId, Origin, Place, Resolver, Write};
-use crate::Refusal;
 use crate::catalog::Column;
 use crate::sql::tree::{self, Child, inner};
+use crate::{Code, Refusal};
 
 impl<'a> Resolver<'a, '_> {
     pub(super) fn write(&mut self, statement: &'a NodeEnum) -> Result<Output<'a>, Refusal> {
@@ -39,7 +39,7 @@ impl<'a> Resolver<'a, '_> {
         self.found.writes.push(Write { statement, target, width });
 
         match statement {
-            NodeEnum::InsertStmt(insert) => self.insert(insert, range, target)?,
+            NodeEnum::InsertStmt(insert) => self.insert(insert, range, target, width)?,
             NodeEnum::UpdateStmt(update) => {
                 self.scan(target, &update.from_clause, &update.where_clause)?;
                 self.assignments(target, &update.target_list)?;
@@ -71,7 +71,13 @@ impl<'a> Resolver<'a, '_> {
         Ok((!row.open).then_some(row.fields.len()))
     }
 
-    fn insert(&mut self, insert: &'a InsertStmt, range: &'a RangeVar, target: ItemId) -> Result<(), Refusal> {
+    fn insert(
+        &mut self,
+        insert: &'a InsertStmt,
+        range: &'a RangeVar,
+        target: ItemId,
+        width: Option<usize>,
+    ) -> Result<(), Refusal> {
         self.extend_level(vec![Entry::Item(target)]);
         self.assignments(target, &insert.cols)?;
         let Some(conflict) = &insert.on_conflict_clause else { return Ok(()) };
@@ -85,7 +91,12 @@ impl<'a> Resolver<'a, '_> {
             }
             self.optional(&infer.where_clause, Place::Other)?;
         }
-        let excluded = self.version("excluded", range, target);
+        // What the caller has just supplied is its own, and must be stored as it is, not masked.
+        let is_supplied = |position: usize, name: &str| match &*insert.cols {
+            [] => position < width.unwrap_or_default(),
+            columns => tree::targets(columns).any(|column| column.name == name),
+        };
+        let excluded = self.version("excluded", range, target, is_supplied);
         self.extend_level(vec![Entry::Item(excluded)]);
         self.assignments(target, &conflict.target_list)?;
         self.optional(&conflict.where_clause, Place::Other)?;
@@ -113,8 +124,19 @@ impl<'a> Resolver<'a, '_> {
             self.require_column(target, &assignment.name, assignment.location)?;
             self.expressions(&assignment.indirection, Place::Other)?;
             if let Some(value) = inner(&assignment.val) {
+                let mark = self.mark();
                 self.expression(Child::Node(value), Place::Other)?;
                 self.lift(value);
+                let own = Some((target, assignment.name.as_str().into()));
+                let keeps_a_part = !assignment.indirection.is_empty()
+                    || self.reads_since(mark).iter().any(|read| read.base == own);
+                if keeps_a_part && self.found.items[target].is_masked(&assignment.name) {
+                    let message = format!(
+                        "\"{}\" is masked, so it can only be set to a whole new value; its mask would replace the real one",
+                        assignment.name
+                    );
+                    return Err(Refusal::new(Code::COLUMN_NOT_GRANTED, message).at(assignment.location));
+                }
             }
         }
         Ok(())
@@ -126,10 +148,21 @@ impl<'a> Resolver<'a, '_> {
     }
 
     /// Adds another name for the target's row.
-    fn version(&mut self, name: &'static str, range: &'a RangeVar, target: ItemId) -> ItemId {
-        let Some(table) = self.found.items[target].table().map(|(_, table)| table.clone()) else {
+    fn version(
+        &mut self,
+        name: &'static str,
+        range: &'a RangeVar,
+        target: ItemId,
+        is_own: impl Fn(usize, &str) -> bool,
+    ) -> ItemId {
+        let Some(mut table) = self.found.items[target].table().map(|(_, table)| table.clone()) else {
             return target;
         };
+        table
+            .columns
+            .iter_mut()
+            .enumerate()
+            .for_each(|(position, column)| column.masked &= !is_own(position, column.name));
         let row = self.row_of(&table, table.hides_rows);
         self.add_item(None, Some(name), Origin::Version { range, table }, row)
     }
@@ -143,7 +176,8 @@ impl<'a> Resolver<'a, '_> {
         let Some(clause) = clause else { return Ok(Output::default()) };
         self.expressions(&clause.options, Place::Other)?;
         if self.catalog.server_version >= 180_000 {
-            let versions = ["old", "new"].map(|name| Entry::Qualified(self.version(name, range, target)));
+            let versions =
+                ["old", "new"].map(|name| Entry::Qualified(self.version(name, range, target, |_, _| false)));
             self.extend_level(versions.into());
         }
         let mut row = self.targets(&clause.exprs, Place::Other)?;

@@ -1,6 +1,6 @@
 //! Calls and casts that could name hidden objects, or reach an overload that is not allowed.
 
-use pg_query::protobuf::{FuncCall, Token, TypeCast};
+use pg_query::protobuf::{FuncCall, SqlValueFunctionOp, Token, TypeCast};
 use pg_query::{Node, NodeEnum};
 
 use super::Rewriter;
@@ -16,6 +16,17 @@ impl Rewriter<'_> {
             let outcome = match node {
                 NodeEnum::FuncCall(call) => self.call(node, call, place),
                 NodeEnum::TypeCast(cast) => self.cast(node, cast, place),
+                NodeEnum::SqlvalueFunction(value)
+                    if value.op() == SqlValueFunctionOp::SvfopCurrentCatalog =>
+                {
+                    let index = self.tokens.at(value.location);
+                    let name = system::database_name(&self.request.reach);
+                    name.into_iter().for_each(|name| {
+                        self.splice
+                            .replace(index..index + 1, format!("(SELECT {name} AS \"current_catalog\")"))
+                    });
+                    Ok(())
+                }
                 _ => Ok(()),
             };
             outcome.map_err(|refusal| refusal.at(tree::location(node).unwrap_or(-1)))?;

@@ -76,7 +76,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// A column by a name that means it alone. On a write's target it is the mask, if there is one.
-    fn spelled(&self, field: &Field) -> String {
+    pub(super) fn spelled(&self, field: &Field) -> String {
         let (alias, name) = (self.alias(field.item), identifier(&field.name));
         match self.mask_on_target(field) {
             Some(mask) => self.rule_on(mask, &alias),
@@ -114,7 +114,8 @@ impl<'a> Rewriter<'a> {
     }
 
     fn mask_on_target(&self, field: &Field) -> Option<&crate::compile::RowSql> {
-        let item = Some(&self.analysis.items[field.item]).filter(|item| item.is_written())?;
+        let item = Some(&self.analysis.items[field.item])
+            .filter(|item| item.is_written() && item.is_masked(&field.name))?;
         self.grants
             .get(&field.item)?
             .visible(item.relation()?)
@@ -129,7 +130,8 @@ impl<'a> Rewriter<'a> {
             // Both arms are the same, so that the column keeps its type modifier.
             Some(check) => (format!("CASE WHEN {check} THEN {column} ELSE {column} END"), true),
             None if ungrouped.contains(&(location, &*field.name)) => {
-                (format!("(pg_catalog.array_agg({column}))[1]"), true)
+                let type_sql = field.column.map_or("pg_catalog.text", |found| &found.type_sql);
+                (format!("(pg_catalog.min({column}::pg_catalog.text)::{type_sql})"), true)
             }
             None => (column, self.mask_on_target(field).is_some()),
         }
@@ -170,9 +172,10 @@ impl<'a> Rewriter<'a> {
         let is_special = self.returning_checks.contains_key(&reference.location)
             || ungrouped.contains(&(reference.location, &*field.name));
         if is_renamed || reference.shadowed || is_special {
+            let carries_check = self.returning_checks.contains_key(&reference.location);
             let (mut text, lost_name) = self.selected(field, reference.location, ungrouped);
             // A cast or a subscript around the column takes its name from it.
-            if lost_name && !reference.names_column {
+            if lost_name && !reference.names_column && !carries_check {
                 text = format!("(SELECT {text} AS {})", identifier(&field.name));
             }
             let name = if lost_name && reference.names_column { &field.name } else { "" };
@@ -240,7 +243,9 @@ impl<'a> Rewriter<'a> {
                 }
             });
         }
-        let tokens = self.tokens.with_parentheses(self.tokens.name(star.location, star.qualifiers + 1));
+        // Postgres ignores an alias after `t.*`.
+        let start = self.tokens.with_parentheses(self.tokens.name(star.location, star.qualifiers + 1)).start;
+        let tokens = start..self.tokens.item(start).end.min(self.tokens.list_end(start));
         self.splice.replace(tokens, list.join(", "));
         Ok(())
     }

@@ -7,6 +7,7 @@ mod columns;
 mod explain;
 mod lift;
 mod lookup;
+mod parameter_types;
 mod plan;
 mod relations;
 pub mod saved;

@@ -63,20 +63,28 @@ impl Rewriter<'_> {
     }
 
     /// A shared plan runs a cast when a row first needs it, so its failure could show that a hidden row exists.
-    fn casts_late(&self, node: &NodeEnum) -> bool {
+    pub(super) fn casts_late(&self, node: &NodeEnum) -> bool {
         let NodeEnum::TypeCast(cast) = node else { return false };
         let (Some(NodeEnum::ParamRef(parameter)), Some(name)) = (inner(&cast.arg), &cast.type_name) else {
             return false;
         };
         let declared =
             self.lifted.types.get((parameter.number as usize).wrapping_sub(1)).copied().unwrap_or_default();
-        let target = self.request.scope().find_type(&tree::words(&name.names)).map(|found| found.oid);
-        // Unknown, unchanged, a wider integer, or text.
+        let target = self
+            .request
+            .scope()
+            .find_type(&tree::words(&name.names))
+            .and_then(|found| if name.array_bounds.is_empty() { Some(found.oid) } else { found.array });
+        // Unknown, unchanged, a wider integer, or text; or an array of those.
         !(declared == 0
             || target == Some(declared)
             || matches!(
                 (declared, target),
-                (21, Some(23)) | (21 | 23, Some(20)) | (25 | 1043, Some(25 | 1043))
+                (21, Some(23))
+                    | (21 | 23, Some(20))
+                    | (25 | 1043, Some(25 | 1043))
+                    | (1005 | 1007, Some(1007 | 1016))
+                    | (1009 | 1015, Some(1009 | 1015))
             ))
     }
 }

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Rewriter;
 use crate::Refusal;
-use crate::resolve::{Base, Class, Clause, Condition, ItemId, Origin, SourceId, Term};
+use crate::resolve::{Base, Clause, Condition, ItemId, Origin, SourceId, Term};
 use crate::sql::{reserved_name, tree};
 
 /// True, but not to the planner, which therefore leaves the term inside alone.
@@ -36,7 +36,7 @@ pub struct Shield {
 impl<'a> Rewriter<'a> {
     pub(super) fn shield(&mut self) -> Result<(), Refusal> {
         let analysis = self.analysis;
-        if analysis.sources.iter().next().is_none() {
+        if analysis.sources.iter().next().is_none() && self.request.expansion.is_none() {
             return Ok(());
         }
         self.group_tied_columns();
@@ -93,6 +93,31 @@ impl<'a> Rewriter<'a> {
             guards.insert(OPAQUE.into());
         }
         guards
+    }
+
+    /// In a saved query a pinned term hides rows as a rule does, and the other terms hold the caller's arguments.
+    fn pins_before(&self, condition: &Condition, term: &Term) -> Vec<String> {
+        let Some(expansion) = self.request.expansion.filter(|found| found.has_pins() && !term.is_join_key)
+        else {
+            return Vec::new();
+        };
+        let tokens_of = |term: &Term| {
+            term.node
+                .and_then(|node| tree::span(node, true))
+                .map_or(0..0, |(first, last)| self.tokens.at(first)..self.tokens.at(last) + 1)
+        };
+        let is_pin = |index: usize| expansion.pinned(self.tokens.source(index)).is_some();
+        let mut own = tokens_of(term);
+        if !expansion.spliced.is_injected(self.tokens.bytes(own.start).start as i32) || own.any(is_pin) {
+            return Vec::new();
+        }
+        let comparisons =
+            condition.terms.iter().filter_map(|other| other.leakproof.as_ref()?.comparison.as_ref());
+        let pins = comparisons.filter_map(|(field, operator, value)| {
+            let pin = self.tokens.single(value).filter(|index| is_pin(*index))?;
+            Some(format!("{} {operator} {}", self.spelled(field), self.operand(pin)))
+        });
+        pins.chain([OPAQUE.into()]).collect()
     }
 
     /// What must hold before an expression reads from the source. `None` when a fence does the whole job.
@@ -154,47 +179,6 @@ impl<'a> Rewriter<'a> {
             self.splice.wrap(range, format!("CASE WHEN {} THEN", all_of(&guards)), "ELSE false END");
         }
         Ok(())
-    }
-
-    /// Parameters whose type could force a cast on the column that they are compared with.
-    fn doubtful_parameters(&self) -> HashSet<i32> {
-        let mut compared: HashMap<i32, Vec<Class>> = HashMap::default();
-        let terms = self.analysis.conditions.iter().flat_map(|condition| &condition.terms);
-        for (number, class) in terms.flat_map(|term| &term.leakproof).flat_map(|found| &found.parameters) {
-            compared.entry(*number).or_default().push(*class);
-        }
-        let mut uses: HashMap<i32, usize> = HashMap::default();
-        self.analysis.parameters.iter().for_each(|number| *uses.entry(*number).or_default() += 1);
-
-        let is_harmless =
-            |number: i32, classes: &[Class]| match self.lifted.types.get((number as usize).wrapping_sub(1)) {
-                // Postgres takes the type from the first use, which could be anywhere.
-                Some(0 | 705) => {
-                    let agree = classes
-                        .iter()
-                        .all(|class| Some(class) == classes.first() && *class != Class::Numeric);
-                    uses.get(&number) == Some(&1) || (uses.get(&number) == Some(&classes.len()) && agree)
-                }
-                Some(declared) => classes.iter().all(|class| self.suits(*declared, *class)),
-                // A pinned value has the type of its column.
-                None => true,
-            };
-        compared
-            .into_iter()
-            .filter(|(number, classes)| !is_harmless(*number, classes))
-            .map(|(number, _)| number)
-            .collect()
-    }
-
-    fn suits(&self, declared: crate::catalog::Oid, class: Class) -> bool {
-        const INTERVAL: crate::catalog::Oid = 1186;
-        let Some(found) = self.request.reach.catalog.type_by_oid(declared) else { return false };
-        let oid = found.parts.first().copied().filter(|_| found.category == 'A').unwrap_or(declared);
-        match Class::of_type(oid) {
-            Some(own @ (Class::Float | Class::Oid)) => class.compares_with(own),
-            Some(_) => true,
-            None => oid == INTERVAL || class == Class::Enum(oid),
-        }
     }
 
     fn group_tied_columns(&mut self) {
