@@ -62,3 +62,16 @@ async fn a_reload_ends_only_the_cursors_whose_rules_it_changes() {
     assert_eq!(client.rows("FETCH 1 FROM kept").await, ["1|item 1"]);
     client.refusal("FETCH 1 FROM ended").await.assert("42501", "cursor_outdated");
 }
+
+#[tokio::test]
+async fn row_security_never_runs_without_the_identity() {
+    let proxy = serve("").await;
+    let client = proxy.login("helper").user("2").connect().await;
+    let lookup = "SELECT name FROM items WHERE id = 1";
+    assert_eq!(client.rows(lookup).await, ["item 1"]);
+    let fails_open = "ALTER TABLE items ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON items USING (id = coalesce(nullif(current_setting('app.end_user', true), '')::int, id))";
+    proxy.database.run(fails_open).await;
+    assert!(client.rows(lookup).await.is_empty());
+    assert_eq!(client.rows("SELECT id, current_setting('row_security') FROM items").await, ["2|on"]);
+}

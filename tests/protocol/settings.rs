@@ -58,6 +58,7 @@ async fn the_timeout_can_only_be_lowered() {
             "300ms"
         );
     }
+    client.refusal("SET statement_timeout = 'soon'").await.assert_says("statement_timeout");
     client.refusal("SELECT nap(20)").await.assert("54000", "time_limit");
     assert_eq!(client.refusal("SET statement_timeout = 20; SELECT nap(0.25)").await.sqlstate, "57014");
 }

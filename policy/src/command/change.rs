@@ -65,6 +65,11 @@ impl Scope<'_> {
             (_, Some(value)) if name.contains("transaction_") && !name.ends_with("timeout") => {
                 Some(switch(name, value)?)
             }
+            ("TimeZone", Some(value)) if has_own_daylight_saving(value) => {
+                let message =
+                    "a time zone with its own daylight-saving rule is not allowed; use a name or an offset";
+                return Err(Refusal::new(Code::SETTING_NOT_ALLOWED, message));
+            }
             ("search_path", Some(value)) if crate::sql::names(value, ',').is_none() => {
                 return Err(invalid(name, value));
             }
@@ -133,6 +138,19 @@ fn encoding(value: &str) -> Result<&'static str, Refusal> {
             format!("the client encoding \"{value}\" is not supported; set client_encoding to UTF8"),
         )),
     }
+}
+
+/// A POSIX zone such as `A0B-100,J1,J9` can make a day any length, and so stretch a rule's `interval '30 days'`.
+fn has_own_daylight_saving(zone: &str) -> bool {
+    let unquoted =
+        zone.strip_prefix('<').and_then(|rest| rest.split_once('>')).map_or(zone, |(_, rest)| rest);
+    let offset = unquoted.trim_start_matches(|c: char| !c.is_ascii_digit());
+    let rest = offset.trim_start_matches(|c: char| c.is_ascii_digit() || matches!(c, ':' | '.'));
+    let is_interval = zone
+        .to_ascii_lowercase()
+        .strip_prefix("interval")
+        .is_some_and(|rest| rest.trim_start().starts_with('\''));
+    !is_interval && rest.contains(|c: char| c.is_ascii_digit())
 }
 
 fn invalid(name: &str, value: &str) -> Refusal {

@@ -53,6 +53,8 @@ fn honest_mistakes_are_refused_without_a_strike() {
         ("SET rowgate.token = 'x'", "setting_not_allowed"),
         ("SET standard_conforming_strings = off", "setting_not_allowed"),
         ("SET row_security = off", "setting_not_allowed"),
+        ("SET TIME ZONE 'AAA0BBB-100,J320,J350'", "setting_not_allowed"),
+        ("SET TIME ZONE '<+01>0<+02>-100'", "setting_not_allowed"),
         ("SHOW data_directory", "setting_not_allowed"),
         ("SHOW rowgate.token", "setting_not_allowed"),
         ("SET TRANSACTION READ WRITE", "read_only"),
@@ -88,6 +90,9 @@ fn values_are_joined_as_postgres_joins_them() {
     );
     assert_eq!(changes("SET datestyle TO iso, dmy"), ["DateStyle=iso, dmy"]);
     assert_eq!(changes("SET TIME ZONE -7.5"), ["TimeZone=-7.5"]);
+    for zone in ["EST5EDT", "Etc/GMT+5", "GMT-03:30", "<+03>-3"] {
+        assert_eq!(changes(&format!("SET TIME ZONE '{zone}'")), [format!("TimeZone={zone}")]);
+    }
     assert_eq!(changes("SET TIME ZONE LOCAL"), ["TimeZone=DEFAULT"]);
     assert_eq!(changes("SET client_encoding = '''utf-8'''"), ["client_encoding=UTF8"]);
 }

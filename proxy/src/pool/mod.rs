@@ -25,13 +25,16 @@ use queue::Queue;
 const POOL_BUSY: Code = Code::new("pool_busy", "53300");
 pub const UPSTREAM_LOST: Code = Code::new("upstream_lost", "08006");
 
-/// What the guard relies on, whatever the login's own defaults are. The last has each unnamed
-/// statement planned for its values.
-pub const PINNED: [(&str, &str); 4] = [
+/// What the guard relies on, whatever the login's own defaults are.
+pub const PINNED: [(&str, &str); 5] = [
     ("client_encoding", "UTF8"),
     ("default_transaction_read_only", "on"),
     ("standard_conforming_strings", "on"),
+    // An unnamed statement is then planned for its values.
     ("plan_cache_mode", "auto"),
+    // This bypasses nothing: it makes a statement fail where row security would apply. It is turned on
+    // along with the identity, so no policy can run without one, even one that the catalog has yet to see.
+    ("row_security", "off"),
 ];
 
 /// A connection that nobody borrows for between one and two of these is closed.

@@ -12,6 +12,8 @@ use crate::pool::Defaults;
 use crate::wire::backend;
 
 pub const EVENT: &str = "rowgate.event";
+/// Stands for every timeout when Postgres is asked about a value, since it cannot cut the question short.
+pub const ANY_TIMEOUT: &str = "lock_timeout";
 pub const READ_COMMITTED: &str = "read committed";
 
 /// Postgres announces these at login, though no client can change them.
@@ -66,14 +68,16 @@ pub struct Settings {
 /// Whether the proxy acts on a setting itself. `statement_timeout` goes upstream with the role's limit.
 fn stays_here(name: &str) -> bool {
     name.contains("transaction_")
-        || matches!(name, "application_name" | "client_encoding" | "statement_timeout" | EVENT)
+        || matches!(
+            name,
+            "application_name" | "client_encoding" | "row_security" | "statement_timeout" | EVENT
+        )
 }
 
 /// Whether only Postgres can tell if a value is valid, and how it is spelled.
 pub fn needs_spelling(name: &str) -> bool {
     name.ends_with("_timeout")
-        || !(stays_here(name)
-            || matches!(name, "search_path" | "standard_conforming_strings" | "row_security"))
+        || !(stays_here(name) || matches!(name, "search_path" | "standard_conforming_strings"))
 }
 
 pub fn isolation(level: &str) -> &'static str {
@@ -100,8 +104,12 @@ pub fn show_timeout(timeout: Duration) -> String {
 impl Settings {
     pub fn new(defaults: Arc<Defaults>, lane: Lane) -> Self {
         let read_only = lane == Lane::Read;
-        let startup =
-            [("application_name", ""), (EVENT, ""), ("default_transaction_read_only", on_off(read_only))];
+        let startup = [
+            ("application_name", ""),
+            (EVENT, ""),
+            ("row_security", "on"),
+            ("default_transaction_read_only", on_off(read_only)),
+        ];
         let mut settings = Self {
             defaults,
             startup: startup.into_iter().map(|(name, value)| (name, value.into())).collect(),

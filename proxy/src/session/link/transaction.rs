@@ -14,6 +14,8 @@ pub struct Open {
     pub block: bool,
     /// Which of the client's versions of its identity and settings are in force.
     pub version: Option<(u64, u64)>,
+    /// The identity is among them.
+    pub has_identity: bool,
     /// The client's settings that were made, which must be undone if the client resets them.
     pub changed: Vec<&'static str>,
     /// The portal that the settings for writes were last made for.
@@ -30,7 +32,14 @@ impl Open {
 
 impl Link {
     pub fn begin(&mut self, modes: Modes) {
-        self.open = Some(Open { modes, block: false, version: None, changed: Vec::new(), write: None });
+        self.open = Some(Open {
+            modes,
+            block: false,
+            version: None,
+            has_identity: false,
+            changed: Vec::new(),
+            write: None,
+        });
         self.cleanups = 0;
         let default = |name| self.backend.defaults.values.get(name).map(String::as_str);
         let is_default = modes.read_only

@@ -48,7 +48,7 @@ impl Machine {
             Statement::Command(command) => match &**command {
                 Command::Fetch { cursor, sql, .. } if self.fetchable(cursor).is_ok() => {
                     self.admit()?;
-                    let link = self.open(false)?;
+                    let link = self.open(None)?;
                     link.prepare_own(sql, Some(prepared));
                     link.bind(
                         name,
@@ -80,7 +80,7 @@ impl Machine {
             return Err(Refusal::new(Code::READ_ONLY, "cannot write in a read-only transaction").into());
         }
         let ticket = self.admit()?;
-        let link = self.open(writes)?;
+        let link = self.open(Some(approved))?;
         // A plain read changes nothing, so the commit at Sync is as good as a rollback, and cheaper.
         if approved.runs_foreign_code || matches!(approved.kind, Kind::Declare { .. }) {
             link.make_block();
@@ -112,7 +112,7 @@ impl Machine {
     pub(super) fn prepare_write(&mut self, approved: &Approved, ticket: Ticket, portal: u64) -> Step {
         let event = self.settings.get(EVENT).filter(|event| !event.is_empty());
         let event = event.map_or_else(|| ticket.id.to_string(), str::to_owned);
-        let link = self.open(true)?;
+        let link = self.open(Some(approved))?;
         if link.open.as_mut().is_some_and(|open| open.write.replace(portal) != Some(portal)) {
             let settings = approved.write_settings(&event);
             let pairs: Vec<_> =

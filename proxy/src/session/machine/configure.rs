@@ -11,7 +11,7 @@ use super::transaction::NO_TRANSACTION;
 use super::{Machine, Need, Phase, Step, Stop};
 use crate::identity::EndUser;
 use crate::session::link::Own;
-use crate::session::settings::{needs_spelling, on_off, show_timeout};
+use crate::session::settings::{ANY_TIMEOUT, needs_spelling, on_off, show_timeout};
 use crate::wire::frontend::Arguments;
 use crate::wire::{Body, backend};
 
@@ -78,9 +78,8 @@ impl Machine {
             self.scratch.spelled.push((name, key.2, spelling.clone()));
             return Ok(spelling);
         }
-        // Any timeout stands for the others, and this one cannot cut the question short.
-        let asked = if name.ends_with("_timeout") { "lock_timeout" } else { name };
-        let link = self.open(false)?;
+        let asked = if name.ends_with("_timeout") { ANY_TIMEOUT } else { name };
+        let link = self.open(None)?;
         link.set_local(&[Some(asked), Some(value)], Own::Spelling(name, key.2));
         if let Some(open) = &mut link.open {
             open.version = None;

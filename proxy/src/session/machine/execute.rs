@@ -68,7 +68,7 @@ impl Machine {
 
         let allowed = self.caller.limits.rows.saturating_sub(rows);
         let is_simple = self.script.is_some();
-        let link = self.open(false)?;
+        let link = self.open(origin.approved().map(Arc::as_ref))?;
         if is_simple {
             link.describe_portal(name, Columns::Simple, &origin);
         } else if let Some((columns, approved)) =
@@ -116,7 +116,7 @@ impl Machine {
         }
         self.check_room_for_portal(name)?;
         // Its rows are kept by a real COMMIT, so the connection is this client's until it is closed.
-        self.open(false)?.tainted |= hold;
+        self.open(None)?.tainted |= hold;
         let role = Role::Cursor {
             binary: declares_binary(&approved.sql),
             hold: if hold { Hold::Declared } else { Hold::No },

@@ -115,12 +115,12 @@ impl Machine {
                 let types = parameter_types(command, &prepared.text.types);
                 let cursor = self.described_cursor(command)?;
                 if cursor.is_some() {
-                    self.open(false)?;
+                    self.open(None)?;
                 }
                 self.reply(|out| backend::parameter_description(out, &types));
                 match cursor {
                     Some(cursor) => {
-                        self.open(false)?.describe_portal(
+                        self.open(None)?.describe_portal(
                             cursor,
                             Columns::Described(Some(Box::default())),
                             &prepared,
@@ -169,11 +169,15 @@ impl Machine {
         let is_local = matches!(portal.role, Role::Local(_));
         if is_upstream {
             self.check_usable()?;
-            self.open(false)?.describe_portal(name, Columns::Described(None), &prepared);
+            self.open(prepared.approved().map(Arc::as_ref))?.describe_portal(
+                name,
+                Columns::Described(None),
+                &prepared,
+            );
         } else if let Some(command) = prepared.command() {
             match self.described_cursor(command)?.filter(|_| !is_local) {
                 Some(cursor) => {
-                    self.open(false)?.describe_portal(cursor, Columns::Described(Some(formats)), &prepared)
+                    self.open(None)?.describe_portal(cursor, Columns::Described(Some(formats)), &prepared)
                 }
                 None => self.reply(|out| describe_rows(out, command, Formats(&formats))),
             }

@@ -1,12 +1,13 @@
 //! Postgres's errors and notices, made fit for the client.
 
-use rowgate_policy::{Code, Kind, Refusal};
+use rowgate_policy::{Code, Refusal};
 
 use super::Machine;
 use super::failure::{Culprit, notice};
 use crate::checkpoint::Outcome;
 use crate::pool::{Key, UPSTREAM_LOST};
 use crate::session::link::{Expected, Own, Reply};
+use crate::session::settings::ANY_TIMEOUT;
 use crate::wire::Notice;
 
 const SCHEMA_CHANGED: Code = Code::new("schema_changed", "40001");
@@ -14,7 +15,7 @@ const SCHEMA_CHANGED: Code = Code::new("schema_changed", "40001");
 const QUERY_CANCELED: &str = "57014";
 const UNDEFINED: [&str; 2] = ["42P01", "42703"];
 /// What Postgres says of a statement that was approved or prepared before a migration.
-const MAYBE_STALE: [&str; 5] = ["42P01", "42703", "42883", "42804", "0A000"];
+const MAYBE_STALE: [&str; 6] = ["42501", "42P01", "42703", "42883", "42804", "0A000"];
 
 impl Machine {
     pub(super) fn on_error(&mut self, error: Notice) -> Result<(), Refusal> {
@@ -100,6 +101,9 @@ fn scrub(mut notice: Notice, expected: &Expected) -> Notice {
         offset = call.lifted_offset(text.statement(), index);
         notice.remove(b"W");
     }
+    if let Reply::Own(Own::Spelling(name, _)) = expected.reply {
+        notice.set(b'M', notice.message().replacen(ANY_TIMEOUT, name, 1));
+    }
     notice.remove(b"P");
     if let Some(characters) = call.zip(offset).and_then(|((text, _), offset)| text.characters(offset)) {
         notice.set(b'P', (characters + 1).to_string());
@@ -107,7 +111,7 @@ fn scrub(mut notice: Notice, expected: &Expected) -> Notice {
     notice.remove(match call.map(|(_, call)| &call.approved) {
         Some(approved) if !approved.restricted => b"",
         // A read's hint can name only the columns that the rewriter left in.
-        Some(approved) if approved.kind != Kind::Write => b"DWqp",
+        Some(approved) if !approved.has_target() => b"DWqp",
         None if matches!(expected.reply, Reply::Own(Own::Spelling(..))) => b"W",
         _ => b"DHWqp",
     });

@@ -37,13 +37,19 @@ impl Machine {
     /// A write can be parsed in a read-only transaction, so one that is open will do.
     pub(super) fn link_to_parse(&mut self, approved: &Approved) -> Step<&mut Link> {
         let is_open = self.link()?.open.is_some();
-        self.open(approved.kind == Kind::Write && !is_open)?;
+        self.open_as(approved.kind == Kind::Write && !is_open, approved.reads_settings)?;
         self.transaction.has_snapshot = true;
         self.link()
     }
 
-    /// The connection, in a transaction with the client's modes, savepoints, identity and settings.
-    pub(super) fn open(&mut self, writes: bool) -> Step<&mut Link> {
+    /// The connection, in a transaction with the client's modes, savepoints and settings, and with its
+    /// identity unless this is for a statement that cannot read it.
+    pub(super) fn open(&mut self, approved: Option<&Approved>) -> Step<&mut Link> {
+        let writes = approved.is_some_and(|approved| approved.kind == Kind::Write);
+        self.open_as(writes, approved.is_none_or(|approved| approved.reads_settings))
+    }
+
+    fn open_as(&mut self, writes: bool, needs_identity: bool) -> Step<&mut Link> {
         let read_only =
             self.transaction.modes.read_only || !(writes || self.is_in_block() || self.is_pipeline);
         let modes = Modes { read_only, ..self.transaction.modes };
@@ -58,7 +64,7 @@ impl Machine {
         if unsent.map(|savepoint| savepoint.upstream = Some(number)).count() > 0 {
             self.link()?.savepoint("SAVEPOINT", number);
         }
-        self.make_settings();
+        self.make_settings(needs_identity);
         self.link()
     }
 
@@ -74,12 +80,16 @@ impl Machine {
         Stop::Wait
     }
 
-    fn make_settings(&mut self) {
+    fn make_settings(&mut self, needs_identity: bool) {
         let (version, timeout, name) =
             ((self.caller.version, self.settings.version), self.timeout(), self.caller.name.clone());
         let Some(link) = &mut self.link else { return };
-        let Some(open) = link.open.as_mut().filter(|open| open.version != Some(version)) else { return };
-        open.version = Some(version);
+        let Some(open) = &mut link.open else { return };
+        let has_identity = open.has_identity || needs_identity;
+        if (open.version, open.has_identity) == (Some(version), has_identity) {
+            return;
+        }
+        (open.version, open.has_identity) = (Some(version), has_identity);
 
         let (profile, defaults) = (link.backend.profile.as_ref(), link.backend.defaults.clone());
         let mut wanted: Vec<(&'static str, &str)> = self.settings.missing_from(&defaults).collect();
@@ -92,7 +102,7 @@ impl Machine {
         let timeout = (!is_set).then(|| show_timeout(timeout));
         wanted.extend(timeout.as_deref().map(|timeout| ("statement_timeout", timeout)));
 
-        let mut pairs = Vec::with_capacity(16);
+        let mut pairs = Vec::with_capacity(if has_identity { 16 } else { 0 });
         for &name in open.changed.iter().filter(|name| wanted.iter().all(|(other, _)| other != *name)) {
             pairs.extend([Some(name), defaults.values.get(name).map(String::as_str)]);
         }
@@ -100,7 +110,12 @@ impl Machine {
             open.note_changed(name);
             pairs.extend([Some(name), Some(value)]);
         }
-        pairs.extend(self.caller.identity().iter().flat_map(|(name, value)| [Some(&**name), Some(&**value)]));
+        if has_identity {
+            pairs.extend([Some("row_security"), Some("on")]);
+            pairs.extend(
+                self.caller.identity().iter().flat_map(|(name, value)| [Some(&**name), Some(&**value)]),
+            );
+        }
         link.set_local(&pairs, Own::Plain);
     }
 
