@@ -66,14 +66,11 @@ impl<'a> Rewriter<'a> {
             }
         }
         for condition in &analysis.conditions {
-            let guards: Vec<BTreeSet<String>> =
-                condition
-                    .terms
-                    .iter()
-                    .map(|term| {
-                        if can_fail(term) { self.guards_for(condition.clause, term) } else { BTreeSet::new() }
-                    })
-                    .collect();
+            let mut guards = vec![BTreeSet::new(); condition.terms.len()];
+            for (guards, term) in guards.iter_mut().zip(&condition.terms).filter(|(_, term)| can_fail(term)) {
+                *guards = self.guards_for(condition.clause, term);
+                guards.extend(self.pins_before(condition, term));
+            }
             self.wrap_terms(condition, guards)?;
         }
         Ok(())

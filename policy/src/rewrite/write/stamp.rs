@@ -18,11 +18,13 @@ impl Rewriter<'_> {
         else {
             return Vec::new();
         };
+        // Read from settings, so that the gate can tell a stamp from a parameter of the caller's.
+        let end_user_setting = &self.request.reach.options.end_user_setting;
         let stamps = grant.stamps.iter().filter_map(|(name, stamp)| {
             let type_sql = &relation.column(name)?.base_type_sql;
             let value = match stamp {
-                Stamp::Agent => self.value_of(&Binding::setting(Placeholder::AgentName, type_sql)),
-                Stamp::EndUser => self.value_of(&Binding::setting(Placeholder::EndUser, type_sql)),
+                Stamp::Agent => Binding::setting(Placeholder::AgentName, type_sql).sql(end_user_setting),
+                Stamp::EndUser => Binding::setting(Placeholder::EndUser, type_sql).sql(end_user_setting),
                 Stamp::At if type_sql.contains("with time zone") || type_sql.contains("timestamptz") => {
                     "pg_catalog.statement_timestamp()".into()
                 }
