@@ -67,6 +67,7 @@ impl Database {
 fn start_container(image: &str, port: u16, password: &str) -> Result<Janitor> {
     const REMEDY: &str = "the demo needs PostgreSQL 15 to 18 (apt install postgresql, brew install postgresql@18) \
                           or a running Docker";
+    Command::new("docker").arg("--version").output().ok().context(REMEDY)?;
     let name = format!("rowgate-demo-{}-{port}", std::process::id());
     let remove = ["docker", "rm", "--force", "--volumes", &name].map(AsRef::as_ref);
     let janitor = Janitor::hire([chore(Command::new("sh"), &remove)])?;
@@ -74,7 +75,7 @@ fn start_container(image: &str, port: u16, password: &str) -> Result<Janitor> {
     let mut docker = Command::new("docker");
     docker.args(["run", "--detach", "--name", &name, "--publish", &format!("127.0.0.1:{port}:5432")]);
     docker.args(["--env", "POSTGRES_PASSWORD", "--", image]).env("POSTGRES_PASSWORD", password);
-    let output = docker.output().context("cannot run docker").context(REMEDY)?;
+    let output = docker.output()?;
     ensure!(output.status.success(), "{REMEDY}: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(janitor)
 }

@@ -98,6 +98,9 @@ fn grant(table: &Relation) -> Vec<String> {
     if !left_out.is_empty() {
         lines.push(format!("## Left out, since they look sensitive: {}", list(&left_out)));
     }
+    if table.row_security {
+        lines.push("## Its own row security applies too: feed it with `settings` in rowgate.toml.".into());
+    }
     lines.extend(row_rule(table).map(|rule| format!("## rows = {}", toml_string(&rule))));
     lines
 }
