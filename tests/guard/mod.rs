@@ -4,6 +4,7 @@ mod escapes;
 mod exact;
 mod fuzz;
 mod limits;
+mod manual;
 mod mistakes;
 mod rules;
 mod saved;

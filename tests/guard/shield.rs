@@ -56,6 +56,7 @@ pub const PROBES: &str = r"
     SELECT id FROM products WHERE (id, id) IN (SELECT id, note::int FROM (TABLE orders) o)
     SELECT id FROM orders WHERE (SELECT note::bool)
     SELECT id FROM orders WHERE total = +'10'
+    SELECT p.id FROM products p LEFT JOIN LATERAL (SELECT p.name AS k FROM orders WHERE note = 'SECRET') s ON true WHERE s.k::int > 0
     SELECT line FROM items WHERE label = 'SECRET' AND label = ANY ('{x}'::text[]::date[]::text[])
     SELECT o.id FROM orders o JOIN (SELECT +'10' x) s ON o.total = s.x
     SELECT id FROM products WHERE ((id, 1) IN (SELECT id, note::int FROM orders))::bool

@@ -98,8 +98,12 @@ impl<'a> Resolver<'a, '_> {
 
         row.floats =
             self.level().iter().filter_map(Entry::item).all(|item| self.found.items[item].row.floats);
-        // Under an outer join, a value that reads no column is computed in one of the query's scans.
-        for field in row.fields.iter_mut().filter(|field| field.column.is_none() && !field.is_late) {
+        // Under an outer join, a value that reads no column of the query's own is computed in one of the query's scans.
+        for field in row
+            .fields
+            .iter_mut()
+            .filter(|field| (field.column.is_none() || field.item < start.items) && !field.is_late)
+        {
             field.exposed.extend(&row.exposed);
         }
 
