@@ -56,6 +56,7 @@ pub const PROBES: &str = r"
     SELECT id FROM products WHERE (id, id) IN (SELECT id, note::int FROM (TABLE orders) o)
     SELECT id FROM orders WHERE (SELECT note::bool)
     SELECT id FROM orders WHERE total = +'10'
+    SELECT id FROM orders WHERE id = 2 AND big = (SELECT id FROM products)
     SELECT p.id FROM products p LEFT JOIN LATERAL (SELECT p.name AS k FROM orders WHERE note = 'SECRET') s ON true WHERE s.k::int > 0
     SELECT line FROM items WHERE label = 'SECRET' AND label = ANY ('{x}'::text[]::date[]::text[])
     SELECT o.id FROM orders o JOIN (SELECT +'10' x) s ON o.total = s.x
@@ -132,6 +133,7 @@ async fn guards_keep_index_scans() {
         "SELECT * FROM products p WHERE EXISTS (SELECT 1 FROM orders o WHERE o.id = p.id AND o.note ~ 'a')",
         "WITH s AS (SELECT * FROM orders) SELECT * FROM s WHERE id = 5 AND note LIKE 'a%'",
         "SELECT to_jsonb(o) FROM orders o WHERE id = 5 AND note LIKE 'a%'",
+        "SELECT * FROM orders WHERE id = (SELECT max(id) FROM products)",
         "SELECT * FROM unnest(ARRAY[5, 6]) k JOIN orders o ON o.id = k",
     ] {
         let plan = shop.alice.rows(&format!("EXPLAIN {sql}")).await.join("\n");

@@ -212,6 +212,8 @@ pub struct Term<'a> {
     pub volatile: bool,
     /// Its subquery gives values from hidden rows, which a join would bring to its operator.
     pub must_stay_subquery: bool,
+    /// The location of the subquery in `column = (SELECT ...)`, which is leakproof once it is a join.
+    pub joined_scalar: Option<i32>,
 }
 
 #[derive(Default)]

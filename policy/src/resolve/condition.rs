@@ -1,6 +1,6 @@
 //! Conditions: the only expressions that Postgres may run before a row rule.
 
-use pg_query::protobuf::{AExprKind, BoolExprType, SelectStmt, SubLink, SubLinkType};
+use pg_query::protobuf::{AExpr, AExprKind, BoolExprType, SelectStmt, SubLink, SubLinkType};
 use pg_query::{Node, NodeEnum};
 
 use super::leakproof::{built_in, compared};
@@ -44,7 +44,7 @@ impl<'a> Resolver<'a, '_> {
             (NodeEnum::AExpr(n), _) if n.kind() == AExprKind::AexprOp && built_in(&n.name) == Some("=") => {
                 self.optional(&n.lexpr, Place::Compared)?;
                 let middle = self.mark();
-                self.optional(&n.rexpr, Place::Compared)?;
+                let scalar = self.right_operand(n)?;
                 let (left, right) = self.reads_since(mark).split_at(middle.reads - mark.reads);
                 let items = |side: &[super::Read]| -> Vec<ItemId> {
                     side.iter().map(|read| read.item).filter(|item| *item >= self.position.floor).collect()
@@ -53,6 +53,16 @@ impl<'a> Resolver<'a, '_> {
                 term.is_join_key =
                     !left.is_empty() && !right.is_empty() && !left.iter().any(|item| right.contains(item));
                 term.leakproof = self.leakproof(node);
+                let is_own =
+                    |field: &Field| self.level().iter().any(|entry| entry.item() == Some(field.item));
+                if let Some((location, value)) = scalar.filter(|_| joins)
+                    && let Some(column) = inner(&n.lexpr)
+                        .and_then(|left| self.stored(left))
+                        .filter(|field| is_own(field) && !field.exposed.is_empty())
+                    && self.tie(column, value).is_some()
+                {
+                    (term.leakproof, term.joined_scalar) = (Some(Leakproof::default()), Some(location));
+                }
             }
             _ => {
                 self.expression(Child::Node(inside), Place::Other)?;
@@ -66,6 +76,24 @@ impl<'a> Resolver<'a, '_> {
         }
         self.note_reads(mark, &mut term);
         Ok(term)
+    }
+
+    /// Walks the right side of `=`. If it is a subquery that reads no outer row, gives its location and value.
+    fn right_operand(&mut self, equality: &'a AExpr) -> Result<Option<(i32, Field<'a>)>, Refusal> {
+        let link = match inner(&equality.rexpr) {
+            Some(NodeEnum::SubLink(link)) if link.sub_link_type() == SubLinkType::ExprSublink => link,
+            _ => return self.optional(&equality.rexpr, Place::Compared).map(|()| None),
+        };
+        let Some(select) = link.subselect.as_deref().and_then(tree::select) else { return Ok(None) };
+        let mark = self.mark();
+        let row = self
+            .within(Position { floor: mark.items, ..self.position }, |resolver| {
+                resolver.query(select, Place::Other)
+            })?
+            .row;
+        let is_independent = self.reads_since(mark).is_empty() && self.tally.unplaced == mark.tally.unplaced;
+        let class = row.fields.first().filter(|_| is_independent && !row.open).and_then(|field| field.class);
+        Ok(class.map(|class| (link.location, Field { class: Some(class), ..Field::default() })))
     }
 
     pub(super) fn note_reads(&self, mark: Mark, term: &mut Term<'a>) {

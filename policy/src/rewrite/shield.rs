@@ -66,6 +66,14 @@ impl<'a> Rewriter<'a> {
             }
         }
         for condition in &analysis.conditions {
+            // Left as it is, the subquery would run, and could fail, only when some row reached it.
+            for open in condition.terms.iter().filter_map(|term| Some(self.tokens.at(term.joined_scalar?))) {
+                self.splice.wrap(
+                    self.tokens.with_parentheses(open..self.tokens.partner(open) + 1),
+                    "ANY (SELECT",
+                    "OFFSET 0)",
+                );
+            }
             let mut guards = vec![BTreeSet::new(); condition.terms.len()];
             for (guards, term) in guards.iter_mut().zip(&condition.terms).filter(|(_, term)| can_fail(term)) {
                 *guards = self.guards_for(condition.clause, term);
