@@ -114,6 +114,12 @@ async fn a_parameters_type_cannot_force_a_cast_on_hidden_values() {
     for statement in [declared, inferred] {
         assert_eq!(shop.alice.query(&statement, &[&10.0_f64]).await.unwrap().len(), 1);
     }
+    // Under a shared plan this cast would fail only when the scan met a row with that key.
+    let late = "SELECT 1 FROM items WHERE order_id = $1 AND line = $2::int";
+    let late = shop.alice.prepare_typed(late, &[Type::INT4, Type::TEXT]).await.unwrap();
+    for hidden_or_missing in [2, 99] {
+        assert!(shop.alice.query(&late, &[&hidden_or_missing, &"x"]).await.is_err());
+    }
 }
 
 #[tokio::test]

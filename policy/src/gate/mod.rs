@@ -3,6 +3,8 @@
 
 mod approved;
 mod provenance;
+#[cfg(test)]
+mod tests;
 
 use std::cell::Cell;
 
