@@ -52,7 +52,15 @@ impl Machine {
             }
             Message::Describe(Object::Statement, name) => self.describe_statement(cut(name)),
             Message::Describe(Object::Portal, name) => self.describe_portal(cut(name)),
-            Message::Execute { portal, limit } => self.execute(cut(portal), limit),
+            Message::Execute { portal, limit } => {
+                self.execute(cut(portal), limit)?;
+                // From version 18, what follows a statement in a pipeline stands in a transaction block.
+                let goes_on =
+                    self.portal(cut(portal)).is_ok_and(|portal| !portal.prepared.text.range.is_empty());
+                self.transaction.is_implicit_block |=
+                    goes_on && self.caller.grant.guard.catalog.server_version >= 180_000;
+                Ok(())
+            }
             Message::Close(object, name) => {
                 match object {
                     Object::Statement => self.put_statement(cut(name), None),

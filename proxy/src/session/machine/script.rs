@@ -36,7 +36,9 @@ impl Script {
 impl Machine {
     /// Postgres runs a string of several statements as if it stood in a transaction block.
     pub(super) fn is_in_block(&self) -> bool {
-        self.transaction.block || self.script.as_ref().is_some_and(|script| script.pieces.len() > 1)
+        self.transaction.block
+            || self.transaction.is_implicit_block
+            || self.script.as_ref().is_some_and(|script| script.pieces.len() > 1)
     }
 
     fn begin_script(&mut self, sql: Arc<str>, pieces: Vec<Range<usize>>) {

@@ -24,6 +24,7 @@ const MAX_SAVEPOINTS: usize = 100_000;
 pub struct Transaction {
     /// The client has sent BEGIN.
     pub block: bool,
+    pub is_implicit_block: bool,
     pub failed: bool,
     pub modes: Modes,
     /// Postgres has seen a statement, so the modes are settled.
@@ -59,6 +60,7 @@ impl Transaction {
     pub fn new(modes: Modes) -> Self {
         Self {
             block: false,
+            is_implicit_block: false,
             failed: false,
             modes,
             has_snapshot: false,
