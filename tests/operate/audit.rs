@@ -182,7 +182,12 @@ async fn a_full_disk_gives_refusals_until_there_is_room() {
     limit_files(Some(files(proxy.path("state/audit"))[0].metadata().unwrap().len() + 50));
 
     let mut raw = proxy.login("bot").raw().await;
-    for sql in ["SELECT * FROM products", "SELECT generate_series(1, 90000)", "COPY products TO STDOUT"] {
+    for sql in [
+        "SELECT * FROM products",
+        "SELECT generate_series(1, 90000)",
+        "COPY products TO STDOUT",
+        "SELECT p::text::int FROM products p",
+    ] {
         let reply = raw.exchange(&[raw::query(sql)]).await;
         assert!(!raw::tags(&reply).contains(['D', 'd']), "{sql} was answered");
         reply

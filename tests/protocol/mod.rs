@@ -7,6 +7,7 @@ mod identity;
 mod limits;
 mod migrations;
 mod pooling;
+mod portals;
 mod settings;
 mod statements;
 mod writes;
@@ -24,6 +25,8 @@ const SCHEMA: &str = "
     CREATE TABLE other.items AS SELECT 1 AS id, 'other' AS name;
     CREATE FUNCTION nap(float8) RETURNS text LANGUAGE sql AS 'SELECT pg_sleep($1)::text';
     CREATE FUNCTION upstream(text) RETURNS text LANGUAGE sql AS 'SELECT current_setting($1, true)';
+    CREATE FUNCTION other.backend() RETURNS int LANGUAGE sql AS 'SELECT -1';
+    CREATE FUNCTION fail() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT secret::bool::int FROM notes WHERE false) + (SELECT 1 / 0 FROM notes); END';
     CREATE FUNCTION backend() RETURNS int LANGUAGE sql AS 'SELECT pg_backend_pid()';
     CREATE FUNCTION litter() RETURNS text LANGUAGE sql
         AS $$ SELECT pg_advisory_lock(1)::text || set_config('work_mem', '77MB', false) $$;
@@ -53,7 +56,7 @@ tier = "standard"
 
 [roles.all]
 source = "shop"
-functions = ["public.nap", "public.upstream", "public.backend", "public.litter"]
+functions = ["public.nap", "public.upstream", "public.backend", "public.litter", "public.fail"]
 limits = { rows = 1000000 }
 tables."public.items" = {}
 tables."other.*" = {}
@@ -64,7 +67,7 @@ tables."public.log" = { write = ["insert", "update", "delete"] }
 source = "shop"
 limits = { rows = 3 }
 tables."public.items" = {}
-tables."public.log" = { write = ["insert"] }
+tables."public.log" = { write = ["insert", "update"], approve = ["update"] }
 
 [roles.hasty]
 source = "shop"

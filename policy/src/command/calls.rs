@@ -43,12 +43,20 @@ impl std::fmt::Debug for Argument {
     }
 }
 
+const MAX_CALLS: usize = 100;
+
 /// Anything more than a list of these calls is left to the rewriter, whose gate allows neither
 /// `set_config` nor advisory locks.
 pub(super) fn classify(select: &SelectStmt, scope: Scope) -> Result<Option<Command>, Refusal> {
     let Some(columns) = columns(select) else { return Ok(None) };
     if columns.iter().all(|column| matches!(column.function, Function::CurrentSetting { .. })) {
         return Ok(None);
+    }
+    if columns.len() > MAX_CALLS {
+        return Err(Refusal::new(
+            crate::Code::STATEMENT_TOO_LARGE,
+            format!("one statement can make at most {MAX_CALLS} settings"),
+        ));
     }
     // What depends on a parameter is judged once it is bound.
     for column in &columns {

@@ -40,13 +40,14 @@ impl Scope<'_> {
     pub fn change(self, name: &str, value: Option<&str>, local: bool) -> Result<Change, Refusal> {
         let name = self.name(name, local)?;
         let reads_only = self.lane == Lane::Read;
+        let most_bytes = if name == TOKEN { MAX_TOKEN_BYTES } else { MAX_VALUE_BYTES };
         let value = match (name, value) {
             ("transaction_read_only", _) if reads_only && value.and_then(boolean) != Some(true) => {
                 return Err(read_only().strike());
             }
             (_, None) => None,
-            (_, Some(value)) if name != TOKEN && value.len() > MAX_VALUE_BYTES => {
-                let message = format!("the value of {name} is over the limit of {MAX_VALUE_BYTES} bytes");
+            (_, Some(value)) if value.len() > most_bytes => {
+                let message = format!("the value of {name} is over the limit of {most_bytes} bytes");
                 return Err(Refusal::new(Code::STATEMENT_TOO_LARGE, message));
             }
             // Pools send this to undo their own READ ONLY, so it is downgraded and not refused.
@@ -108,6 +109,7 @@ pub const ISOLATION_LEVELS: [&str; 4] =
     ["read uncommitted", "read committed", "repeatable read", "serializable"];
 
 const MAX_VALUE_BYTES: usize = 8192;
+pub const MAX_TOKEN_BYTES: usize = 64 << 10;
 
 pub(super) fn read_only() -> Refusal {
     Refusal::new(Code::READ_ONLY, "this connection only reads; writes go to the database SOURCE.write")

@@ -14,7 +14,7 @@ use pg_query::protobuf::{DiscardMode, TransactionStmt, TransactionStmtKind};
 
 use crate::{Code, Lane, Refusal, SourceOptions};
 pub use calls::{Argument, Column, Function};
-pub use change::{Change, ISOLATION_LEVELS, Scope, boolean};
+pub use change::{Change, ISOLATION_LEVELS, MAX_TOKEN_BYTES, Scope, boolean};
 pub use cursor::declares_binary;
 pub use prepare::Execute;
 pub use settings::{AUDIT_ID, RELATIONS, Setting, TOKEN, readable, readable_names, settable, shown};

@@ -42,6 +42,8 @@ pub struct Approved {
     pub reads_clock: bool,
     /// It may run code that is neither Postgres's nor an extension's.
     pub runs_foreign_code: bool,
+    /// The statement itself calls such code, which may do anything that its transaction allows.
+    pub calls_foreign_code: bool,
     /// Something in it could read the settings that carry identity. If not, they need not be made.
     pub reads_settings: bool,
     /// A write with no RETURNING of its own: its row description and rows are not the client's.
@@ -86,6 +88,7 @@ impl Approved {
             shares_plan: effects.shares_plan,
             reads_clock: effects.traits.reads_clock || effects.traits.runs_foreign_code,
             runs_foreign_code: effects.traits.runs_foreign_code,
+            calls_foreign_code: effects.calls_foreign_code,
             discards_rows: effects.discards_rows,
             needs_approval: effects.needs_approval,
             restricted: effects.restricted,
@@ -127,6 +130,10 @@ impl Approved {
             Code::IDENTITY_MISSING,
             format!("the rules for this statement need {{{{{missing}}}}}, which is missing; {remedy}"),
         ))
+    }
+
+    pub fn runs_the_same_as(&self, other: &Self) -> bool {
+        (&self.sql, &self.bound, self.needs_approval) == (&other.sql, &other.bound, other.needs_approval)
     }
 
     /// The local settings to make before each execution of a write. `event` fills the provenance column.

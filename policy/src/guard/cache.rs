@@ -14,6 +14,7 @@ use crate::rewrite::literal_class;
 use crate::sql::Tokens;
 
 const CAPACITY_BYTES: u64 = 32 << 20;
+const MAX_COMMAND_BYTES: usize = 512;
 const SHORTER_THAN_A_TOKEN: usize = 40;
 /// Bytes that UTF-8 never uses, so that no text can pass for a separator.
 const END: u8 = 0xFF;
@@ -42,7 +43,7 @@ impl Weighter<Box<[u8]>, Entry> for ByBytes {
     fn weight(&self, key: &Box<[u8]>, entry: &Entry) -> u64 {
         let held = match entry {
             Entry::Verdict(Verdict::Approved(approved)) => approved.weight(),
-            Entry::Verdict(Verdict::Command(_)) => key.len(),
+            Entry::Verdict(Verdict::Command(_)) => MAX_COMMAND_BYTES,
             Entry::Fixed(tokens) => size_of_val(&**tokens),
         };
         (128 + key.len() + held) as u64
@@ -79,6 +80,8 @@ impl Cache {
             {
                 return;
             }
+            // PREPARE keeps its text, comments and all, which the key does not weigh.
+            Verdict::Command(_) if tokens.text.len() > MAX_COMMAND_BYTES => return,
             Verdict::Command(_) => literals.collect(),
         };
         let mut key = shape_key(context, tokens);

@@ -58,6 +58,7 @@ pub struct Effects {
     pub traits: Traits,
     /// The parts of the identity that travel as parameters, after the lifted literals.
     pub bound: Vec<Binding>,
+    pub calls_foreign_code: bool,
     pub shares_plan: bool,
     pub discards_rows: bool,
     pub needs_approval: bool,
@@ -107,9 +108,10 @@ pub fn rewrite(request: Request) -> Result<Draft, Refusal> {
         effects: Effects::default(),
     };
     rewriter.require_known_columns()?;
-    rewriter.collect_grants();
 
     rewriter.effects.traits.add_calls(body.statement(), request.reach.catalog);
+    rewriter.effects.calls_foreign_code = rewriter.effects.traits.runs_foreign_code;
+    rewriter.collect_grants();
     if rewriter.permit_writes(&kind)? && kind == Kind::Select {
         kind = Kind::Write;
     }

@@ -8,6 +8,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Header, Validation};
 use quick_cache::sync::Cache;
+use rowgate_policy::command::MAX_TOKEN_BYTES;
 use rowgate_policy::{Code, Refusal, claim};
 use serde_json::{Map, Value};
 
@@ -16,7 +17,6 @@ use super::{EndUser, TOKEN_INVALID, jwks};
 use crate::config;
 
 const ISSUER_UNAVAILABLE: Code = Code::new("issuer_unavailable", "28000");
-const MAX_TOKEN_BYTES: usize = 64 * 1024;
 /// The end user goes into every audit record, and into an index of the shared state.
 const MAX_SUBJECT_BYTES: usize = 1024;
 const CACHED_TOKENS: usize = 8192;

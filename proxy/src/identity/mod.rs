@@ -74,11 +74,27 @@ impl EndUser {
     }
 
     pub fn check_expiry(&self) -> Result<(), Refusal> {
-        match self.expires {
+        self.check_expiry_after(0)
+    }
+
+    pub fn check_expiry_after(&self, grace_seconds: u64) -> Result<(), Refusal> {
+        match self.expires.map(|expires| expires.saturating_add(grace_seconds)) {
             Some(expires) if jsonwebtoken::get_current_timestamp() >= expires => {
                 Err(Refusal::new(TOKEN_EXPIRED, "the end user's token has expired; use a new one"))
             }
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grace_after_expiry_has_an_end() {
+        let user =
+            EndUser { expires: Some(jsonwebtoken::get_current_timestamp() - 100), ..EndUser::fixed("alice") };
+        assert!(user.check_expiry_after(1_000).is_ok() && user.check_expiry_after(60).is_err());
     }
 }

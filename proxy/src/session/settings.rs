@@ -136,6 +136,12 @@ impl Settings {
             .map(String::as_str)
     }
 
+    /// The settings that decide what a statement's names and values mean.
+    pub fn meaning(&self) -> [(&'static str, &str); 4] {
+        ["search_path", "TimeZone", "DateStyle", "IntervalStyle"]
+            .map(|name| (name, self.get(name).unwrap_or_default()))
+    }
+
     pub fn set(&mut self, name: &'static str, value: Option<String>, local: bool) {
         self.change(|current| {
             if local {
@@ -236,6 +242,10 @@ impl Settings {
 }
 
 impl Snapshot {
+    pub fn is_shared_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.session, &other.session) && Arc::ptr_eq(&self.local, &other.local)
+    }
+
     fn is(&self, other: &Self) -> bool {
         self.session == other.session && self.local == other.local
     }

@@ -113,7 +113,14 @@ impl Prepared {
 
     /// Roughly how much memory it keeps.
     pub fn size(&self) -> usize {
-        self.text.sql.len() + self.approved().map_or(0, |approved| approved.sql.len())
+        let texts = [&self.text]
+            .into_iter()
+            .chain(&self.substituted)
+            .map(|text| text.sql.len() + size_of_val(&*text.types));
+        let call = self
+            .call()
+            .map(|call| call.approved.sql.len() + call.lifted.iter().map(String::len).sum::<usize>());
+        texts.chain(call).sum()
     }
 
     pub fn call(&self) -> Option<&Call> {

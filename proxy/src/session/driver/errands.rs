@@ -73,8 +73,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Driver<'_, S> {
                 value,
             })
             .collect();
-        let names = ["search_path", "TimeZone", "DateStyle", "IntervalStyle"];
-        let settings = names.map(|name| (name, machine.settings.get(name).unwrap_or_default()));
+        let settings = machine.settings.meaning();
         let request = ApprovalRequest {
             ticket: claim.ticket,
             principal: &principal,

@@ -18,6 +18,9 @@ use crate::wire::frontend::{Arguments, KeptArguments};
 
 const NO_SUCH_PARAMETER: Code = Code::new("no_such_parameter", "42P02");
 
+/// A transaction may finish after its token has expired, but one that never ends cannot keep the token alive.
+const TRANSACTION_GRACE_SECONDS: u64 = 60;
+
 impl Machine {
     pub(super) fn bind(&mut self, name: &str, prepared: &Arc<Prepared>, arguments: Arguments) -> Step {
         let expected = match &prepared.verdict {
@@ -95,13 +98,14 @@ impl Machine {
         link.bind(name, statement.as_deref(), arguments, prepared, &values);
         (self.transaction.is_frozen, self.transaction.has_snapshot) = (true, true);
         self.transaction.read_clock |= approved.reads_clock;
+        self.transaction.called_function |= approved.calls_foreign_code;
         Ok(())
     }
 
     /// Lets the current message run a statement.
     pub(super) fn admit(&mut self) -> Step<Ticket> {
-        if let Some(user) = self.caller.end_user().filter(|_| !self.transaction.is_frozen) {
-            user.check_expiry()?;
+        if let Some(user) = self.caller.end_user() {
+            user.check_expiry_after(if self.transaction.is_frozen { TRANSACTION_GRACE_SECONDS } else { 0 })?;
         }
         let ticket =
             self.scratch.ticket.map_or_else(|| self.caller.pass.admit(&self.caller.grant.agent), Ok)?;

@@ -40,6 +40,10 @@ impl Machine {
             _ => {}
         }
         self.check_usable()?;
+        if wrote_as.is_none() && self.transaction.called_function {
+            let message = "WITH HOLD would commit whatever this transaction's functions did; declare the cursor without it";
+            return Err(Refusal::new(Code::UNSUPPORTED, message).into());
+        }
         self.caller.check_tier();
         if wrote_as > Some(self.caller.tier) {
             let message =

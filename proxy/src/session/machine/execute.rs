@@ -45,6 +45,10 @@ impl Machine {
         if source.is_running {
             self.barrier()?;
         }
+        // Postgres read the rows at the first Execute, from the cursor that had the name then.
+        if *self.portal(name)?.source.get_or_insert(counted) != counted {
+            return Err(already_run(name).into());
+        }
         self.scratch.prepared = Some(origin.clone());
         self.check_still_granted(source_name)?;
         self.scratch.ticket = self.scratch.ticket.or(ticket);
@@ -55,6 +59,11 @@ impl Machine {
                 if approved.needs_approval && !self.scratch.is_approved {
                     // An approval is good for one use, so none is spent on a statement that would be skipped.
                     self.barrier()?;
+                    // Postgres read the values at Bind, and the approval is for what they mean now.
+                    if self.portal(name)?.settings_version != self.settings.version {
+                        let message = "a setting has changed since this write was bound; bind it again";
+                        return Err(Refusal::new(CURSOR_OUTDATED, message).into());
+                    }
                     let arguments = self.portal(name)?.arguments.clone();
                     return Err(Stop::Need(Need::Approval(Box::new(Claim { ticket, prepared, arguments }))));
                 }
@@ -132,7 +141,14 @@ impl Machine {
         self.caller.check_tier();
         let (tier, agent, user) =
             (self.caller.tier, self.caller.grant.agent.clone(), self.caller.end_user().cloned());
+        let path = self.settings.search_path.clone();
         let portal = self.portal(name)?;
+        // COPY finds its functions when it runs, and so does the body of a function.
+        let finds_names_late = portal
+            .prepared
+            .approved()
+            .is_some_and(|approved| approved.kind == Kind::Copy || approved.runs_foreign_code);
+        let path = if finds_names_late { path } else { portal.prepared.search_path.clone() };
         let same_user = match (&portal.role, &user) {
             (Role::Cursor { owner: Some(owner), .. }, Some(user)) => {
                 owner.id == user.id && owner.claims == user.claims
@@ -142,15 +158,12 @@ impl Machine {
         };
         let mut holds = same_user && tier >= portal.tier;
         // Each load of the policy makes the agent's entry anew.
-        if holds && !Arc::ptr_eq(&agent, &portal.agent) {
+        if holds && (!Arc::ptr_eq(&agent, &portal.agent) || path != portal.prepared.search_path) {
             let (prepared, same_attributes) = (portal.prepared.clone(), agent.attrs == portal.agent.attrs);
             let text = prepared.judged();
-            let verdict = self.verdict(text, text.split()?.first(), &prepared.search_path)?;
-            let same = |new: &Approved, old: &Approved| {
-                new.sql == old.sql && new.needs_approval == old.needs_approval
-            };
+            let verdict = self.verdict(text, text.split()?.first(), &path)?;
             holds = same_attributes
-                && matches!((&verdict, prepared.approved()), (Statement::Call(new), Some(old)) if same(&new.approved, old));
+                && matches!((&verdict, prepared.approved()), (Statement::Call(new), Some(old)) if new.approved.runs_the_same_as(old));
             if holds {
                 self.portal(name)?.agent = agent;
             }
@@ -158,8 +171,7 @@ impl Machine {
         if holds {
             return Ok(());
         }
-        let message =
-            "the policy, the tier or the end user has changed since this cursor was opened; open it again";
+        let message = "the policy, the tier, the end user or search_path has changed since this cursor was opened; open it again";
         Err(Refusal::new(CURSOR_OUTDATED, message).into())
     }
 }

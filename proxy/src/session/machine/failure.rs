@@ -70,9 +70,11 @@ impl Machine {
     pub(super) fn record_failure(&mut self, culprit: &Culprit, outcome: Outcome) {
         let approved = culprit.prepared.as_ref().and_then(|prepared| prepared.approved());
         let ticket = culprit.ticket.unwrap_or_else(|| self.caller.pass.ticket());
+        // Postgres's own error can quote rows, so it too must not leave without its record.
+        let may_hold_data = self.answer.rows_start.is_some() || matches!(outcome, Outcome::Failed { .. });
         self.caller.record(ticket, approved.map(|approved| &**approved), outcome);
         self.previous = Some((ticket.id, approved.cloned()));
-        if self.answer.rows_start.is_some() {
+        if may_hold_data {
             self.answer.note_rows_record(culprit.message);
         }
         self.answer.note_record();
@@ -80,6 +82,10 @@ impl Machine {
             self.link.as_ref().and_then(|link| link.replies.front())
         {
             self.caller.pass.spend_rows(&self.caller.grant.agent, run.rows);
+            self.portals
+                .iter_mut()
+                .filter(|portal| portal.id == run.counted)
+                .for_each(|portal| portal.rows += run.rows);
         }
     }
 

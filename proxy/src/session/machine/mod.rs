@@ -216,7 +216,7 @@ impl Machine {
         if self.is_drained() {
             self.catch_up()?;
         } else if self.deferred.is_some()
-            || self.link.as_ref().is_some_and(|link| link.syncing)
+            || self.link.as_ref().is_some_and(|link| link.syncing || link.out.len() >= PIPELINE_BYTES)
             || self.message - self.journal.first_message >= PIPELINE_MESSAGES
             || self.cursor >= PIPELINE_BYTES
         {

@@ -109,7 +109,7 @@ fn scrub(mut notice: Notice, expected: &Expected) -> Notice {
         notice.set(b'P', (characters + 1).to_string());
     }
     notice.remove(match call.map(|(_, call)| &call.approved) {
-        Some(approved) if !approved.restricted => b"",
+        Some(approved) if !approved.restricted && !approved.runs_foreign_code => b"",
         // A read's hint can name only the columns that the rewriter left in.
         Some(approved) if !approved.has_target() => b"DWqp",
         None if matches!(expected.reply, Reply::Own(Own::Spelling(..))) => b"W",

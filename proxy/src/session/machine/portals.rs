@@ -36,6 +36,9 @@ pub struct Portal {
     /// What it was opened under.
     pub tier: Tier,
     pub agent: Arc<Agent>,
+    pub settings_version: u64,
+    /// For a FETCH that has run, the cursor that its rows came from.
+    pub source: Option<u64>,
     pub rows: u64,
     pub is_described: bool,
     pub is_running: bool,
@@ -135,6 +138,8 @@ impl Machine {
             ticket: self.scratch.ticket.take(),
             tier: self.caller.tier,
             agent: self.caller.grant.agent.clone(),
+            settings_version: self.settings.version,
+            source: None,
             rows: 0,
             is_described: false,
             is_running: false,

@@ -40,8 +40,10 @@ impl Machine {
                 .checked_add(limit)
                 .map(|due| if due > self.checked_at { due } else { self.checked_at + RECHECK });
         }
-        // Postgres may keep a pipeline's results to itself until the last is done.
-        let allowed = self.caller.limits.timeout.0.saturating_mul(link.runs().max(1) as u32);
+        // Postgres may keep a pipeline's results to itself until the last is done. A client that has
+        // stopped reading has no such excuse.
+        let runs = if self.wants_server_bytes() { link.runs().max(1) } else { 1 };
+        let allowed = self.caller.limits.timeout.0.saturating_mul(runs as u32);
         self.active_at.max(self.drained_at).checked_add(allowed.saturating_add(GRACE))
     }
 

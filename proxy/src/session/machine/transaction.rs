@@ -20,6 +20,7 @@ const NO_SUCH_SAVEPOINT: Code = Code::new("no_such_savepoint", "3B001");
 const TOO_MANY_SAVEPOINTS: Code = Code::new("too_many_savepoints", "54000");
 
 const MAX_SAVEPOINTS: usize = 100_000;
+const MAX_SETTINGS_COPIES: usize = 250;
 
 pub struct Transaction {
     /// The client has sent BEGIN.
@@ -32,6 +33,8 @@ pub struct Transaction {
     /// A statement has run, so the end user is settled.
     pub is_frozen: bool,
     pub read_clock: bool,
+    /// A read has called one of the role's functions, whose effects only a rollback undoes.
+    pub called_function: bool,
     /// The highest tier in which a write was sent.
     pub wrote_as: Option<Tier>,
     /// The writes whose fate the audit trail has yet to learn.
@@ -52,6 +55,8 @@ pub struct Savepoint {
     /// The savepoint upstream that stands for it. Several share one if nothing ran between them.
     pub upstream: Option<u64>,
     pub settings: Snapshot,
+    /// How many copies of the settings the savepoints up to this one keep.
+    copies: usize,
     read_only: bool,
     writes: usize,
 }
@@ -66,6 +71,7 @@ impl Transaction {
             has_snapshot: false,
             is_frozen: false,
             read_clock: false,
+            called_function: false,
             wrote_as: None,
             writes: Vec::new(),
             commit: Commit::NotAsked,
@@ -190,15 +196,23 @@ impl Machine {
     pub(super) fn savepoint(&mut self, name: &str) -> Step {
         self.require_block("SAVEPOINT")?;
         let transaction = &mut self.transaction;
-        if transaction.savepoints.len() >= MAX_SAVEPOINTS {
-            let message = format!("at most {MAX_SAVEPOINTS} savepoints may be open; release some");
+        let settings = self.settings.snapshot();
+        let copies = transaction
+            .savepoints
+            .last()
+            .map_or(0, |last| last.copies + usize::from(!last.settings.is_shared_with(&settings)));
+        if transaction.savepoints.len() >= MAX_SAVEPOINTS || copies > MAX_SETTINGS_COPIES {
+            let message = format!(
+                "at most {MAX_SAVEPOINTS} savepoints may be open, {MAX_SETTINGS_COPIES} of them after a SET; release some"
+            );
             return Err(Refusal::new(TOO_MANY_SAVEPOINTS, message).into());
         }
         transaction.savepoints.push(Savepoint {
             name: name.into(),
             number: transaction.savepoints_made,
             upstream: None,
-            settings: self.settings.snapshot(),
+            settings,
+            copies,
             read_only: transaction.modes.read_only,
             writes: transaction.writes.len(),
         });

@@ -121,12 +121,17 @@ impl Machine {
 
     /// The role's limit, or less if the client asked for less.
     pub(super) fn timeout(&self) -> Duration {
-        let limit = self.caller.limits.timeout.0.min(Duration::from_millis(i32::MAX as u64));
+        let limit = self.role_timeout();
         self.settings.statement_timeout.map_or(limit, |asked| asked.min(limit))
     }
 
+    fn role_timeout(&self) -> Duration {
+        self.caller.limits.timeout.0.min(Duration::from_millis(i32::MAX as u64))
+    }
+
+    /// What stays on a connection between transactions. A client's own timeout would cut the next one short.
     pub(super) fn profile(&self) -> Profile {
-        Profile { agent: self.caller.name.clone(), timeout: self.timeout() }
+        Profile { agent: self.caller.name.clone(), timeout: self.role_timeout() }
     }
 
     fn has_open_portal(&self) -> bool {
