@@ -79,6 +79,11 @@ async fn a_caller_cannot_capture_the_names_in_a_rule() {
         ["1"]
     );
     assert_eq!(alice.rows("SELECT id FROM docs grants WHERE 1 / (id - 2) <> 0").await, ["1"]);
+    let plan = alice.rows("EXPLAIN TABLE plain").await.join("\n");
+    assert!(
+        plan.starts_with("Seq Scan on plain"),
+        "as a join, the rule would let hidden rows leave their scan:\n{plan}"
+    );
     alice.run("SET search_path = public, other").await;
     assert_eq!(alice.rows("SELECT id FROM docs").await, ["1"]);
     // Without its extension's schema, citext would compare as text.

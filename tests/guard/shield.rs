@@ -117,6 +117,9 @@ async fn a_parameters_type_cannot_force_a_cast_on_hidden_values() {
     // Under a shared plan this cast would fail only when the scan met a row with that key.
     let late = "SELECT 1 FROM items WHERE order_id = $1 AND line = $2::int";
     let late = shop.alice.prepare_typed(late, &[Type::INT4, Type::TEXT]).await.unwrap();
+    for _ in 0..8 {
+        assert_eq!(shop.alice.query(&late, &[&1, &"1"]).await.unwrap().len(), 1);
+    }
     for hidden_or_missing in [2, 99] {
         assert!(shop.alice.query(&late, &[&hidden_or_missing, &"x"]).await.is_err());
     }
