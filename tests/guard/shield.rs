@@ -107,7 +107,9 @@ async fn the_probes_do_leak_through_a_plain_subquery() {
 
 #[tokio::test]
 async fn a_parameters_type_cannot_force_a_cast_on_hidden_values() {
-    let shop = Shop::open().await;
+    let scans = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %1$I SET enable_indexscan = off; ALTER DATABASE %1$I SET enable_bitmapscan = off;
+        ALTER DATABASE %1$I SET plan_cache_mode = force_generic_plan', current_database()); END $$";
+    let shop = Shop::with(POLICY, scans).await;
     let declared =
         shop.alice.prepare_typed("SELECT id FROM orders WHERE total = $1", &[Type::FLOAT8]).await.unwrap();
     let inferred = shop.alice.prepare("SELECT id, $1::float8 FROM orders WHERE total = $1").await.unwrap();
