@@ -90,6 +90,7 @@ pub const JOINS_AND_GROUPS: &str = r#"
     SELECT x._id FROM json_to_record('{"_id": 1}') x (_id int)
     SELECT id FROM orders WHERE id = ((SELECT max(order_id) FROM items)) AND big = (SELECT line + 2 FROM items WHERE order_id = 3)
     SELECT id FROM orders WHERE id = (SELECT order_id FROM items) -- fails
+    SELECT id, n FROM orders o, LATERAL (VALUES ((((SELECT o.id) % 2) + 1)), (3)) v (n) WHERE n::text LIKE '2'
     SELECT id FROM orders WHERE 'paid' IN (status, note)
     SELECT i::text, extra::text FROM items i, customers c GROUP BY order_id, line, c.id
     SELECT DISTINCT (SELECT count(*) FROM items WHERE label LIKE '1') FROM orders ORDER BY (SELECT count(*) FROM items WHERE label LIKE '1')

@@ -94,18 +94,26 @@ impl Tokens<'_> {
     pub fn subquery(&self, query: &Node) -> Option<Range> {
         // With no select list, the first location could be inside a deeper subquery.
         let mut leftmost = tree::select(query)?;
+        let mut has_with = leftmost.with_clause.is_some();
         while let Some(left) = &leftmost.larg {
             leftmost = left;
+            has_with |= left.with_clause.is_some();
         }
         if leftmost.target_list.is_empty() && leftmost.values_lists.is_empty() {
             return None;
         }
         let (first, last) = tree::span(query, true)?;
+        // A row of VALUES can start with a subquery of its own, so the first word must be this query's.
+        let is_values = !leftmost.values_lists.is_empty();
         let is_query = |open: &usize| {
             let first_word = (*open..).map(|index| self.kind(index)).find(|kind| *kind != Token::Ascii40);
             self.partner(*open) > self.at(last)
-                && self.kind_before(*open) != Token::Values
-                && matches!(first_word, Some(Token::Select | Token::With | Token::Values | Token::Table))
+                && match first_word {
+                    Some(Token::With) => has_with,
+                    Some(Token::Values) => is_values && self.kind_before(*open) != Token::Values,
+                    Some(Token::Select | Token::Table) => !is_values,
+                    _ => false,
+                }
         };
         let open = std::iter::successors(self.enclosing(self.at(first)), |open| self.enclosing(*open))
             .find(is_query)?;

@@ -205,9 +205,10 @@ impl Machine {
             Columns::Checked => {}
         }
         let fields = backend::fields(if has_rows { frame.body } else { &[] });
-        let columns = fields
-            .fold(0, |hash: u64, field| FixedState::default().hash_one((hash, field.name, field.kind)))
-            | 1;
+        // Only the type's OID counts: a plan can give a column another modifier than its Describe did.
+        let columns = fields.fold(0, |hash: u64, field| {
+            FixedState::default().hash_one((hash, field.name, field.kind.get(..4)))
+        }) | 1;
         if let Some(statement) =
             origin.approved().and_then(|approved| link.backend.statement(Key::Approved(approved.id)))
         {
