@@ -59,9 +59,12 @@ async fn visit(seed: u64, tally: &mut Tally) {
         );
         tally.with_rows += u64::from(expected.count() > 0);
         tally.errors += u64::from(expected.sqlstate().is_some());
-        if let Some(found) = [shop, twin].into_iter().find(|found| *found != expected) {
-            let [expected, found] = [expected, found].map(|answer| format!("{answer:?}"));
-            let report = format!("seed {seed}: {sql}\nexpected {expected:.400}\nfound    {found:.400}");
+        if shop != expected || twin != expected {
+            // Where the last two differ, hidden data shows.
+            let [expected, shop, twin] = [expected, shop, twin].map(|answer| format!("{answer:?}"));
+            let report = format!(
+                "seed {seed}: {sql}\nexpected {expected:.400}\nshop     {shop:.400}\ntwin     {twin:.400}"
+            );
             tally.disagreements.push((sql.len(), report));
         }
     }
