@@ -41,7 +41,8 @@ async fn the_pool_recovers_from_a_restart() {
 
 #[tokio::test]
 async fn a_stalled_backend_is_given_up() {
-    let proxy = serve("").await;
+    // The shared server may be in a container, where a backend's id means another process here.
+    let proxy = deploy(&Database::on(&Postgres::dedicated(""), SCHEMA).await, "").await;
     let (client, other) = (proxy.login("hasty").connect().await, proxy.login("bot").connect().await);
     let backend =
         rustix::process::Pid::from_raw(other.value("SELECT backend()").await.parse().unwrap()).unwrap();
